@@ -1,0 +1,57 @@
+# Cloud client libraries look for a metadata server by default. These keep them on loopback.
+export GCE_METADATA_HOST := 127.0.0.1:1
+export GCE_METADATA_IP := 127.0.0.1:1
+export METADATA_SERVER_DETECTION := none
+export NO_GCE_CHECK := true
+export AWS_EC2_METADATA_DISABLED := true
+
+SHELL := bash
+.SHELLFLAGS := -eo pipefail -c
+
+TOOLS := $(CURDIR)/.tools
+LINT_VERSION := v2.15.0
+LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
+ROCKSDB_VERSION := 11.8.1
+ROCKSDB := $(TOOLS)/rocksdb
+FUZZTIME ?= 30s
+
+# The bench module links RocksDB once `make rocksdb` has installed it.
+BENCH_TAGS = $(if $(wildcard $(ROCKSDB)/include/rocksdb/c.h),rocksdb)
+
+.PHONY: test race lint cross fuzz bench rocksdb
+
+test:
+	go test ./...
+	go -C bench test -tags '$(BENCH_TAGS)' ./...
+
+race:
+	go test -race ./...
+
+lint: $(LINT)
+	@unformatted=$$(gofmt -l *); [ -z "$$unformatted" ] || { echo "needs gofmt: $$unformatted"; exit 1; }
+	go vet ./...
+	go -C bench vet -tags '$(BENCH_TAGS)' ./...
+	$(LINT) run ./...
+	cd bench && $(LINT) run --build-tags '$(BENCH_TAGS)' ./...
+
+cross:
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build ./...
+	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build ./...
+
+# The go command fuzzes one target at a time.
+fuzz:
+	go list ./fuzz/... | while read -r package; do \
+		go test -list '^Fuzz' $$package | sed -n '/^Fuzz/p' | while read -r target; do \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$package; \
+		done; \
+	done
+
+bench:
+	@go -C bench build -tags '$(BENCH_TAGS)' -o $(TOOLS)/enginebench ./engine
+	@$(TOOLS)/enginebench $(BENCHFLAGS)
+
+rocksdb:
+	micromamba create -y -q -p $(ROCKSDB) --override-channels -c conda-forge rocksdb=$(ROCKSDB_VERSION)
+
+$(LINT):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
