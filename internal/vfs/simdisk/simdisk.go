@@ -108,6 +108,13 @@ func (d *Disk) PowerCut() *Disk {
 	return d.CrashImage(d.seed)
 }
 
+// Stopped reports whether d has been killed or has lost power.
+func (d *Disk) Stopped() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.stopped
+}
+
 func (d *Disk) stop() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
