@@ -1,0 +1,123 @@
+package cache
+
+import (
+	"bytes"
+	"encoding/binary"
+	"sync/atomic"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+// Rows are found through buckets of eight words. A word is a 16-bit tag of the
+// row's hash, a flag for a miss mark, and the low bits of the row's position or
+// of the miss clock, in units of rowAlign.
+const (
+	rowAlign      = 16
+	rowMissMark   = 1 << 47
+	rowTagMask    = 0xffff << 48
+	rowHeaderSize = 8 + 8 + 4 + 1 // owner, stamp, key length, kind
+)
+
+// Owner tells apart the rows of different files.
+type Owner uint64
+
+// NewOwner returns an Owner that this cache has never seen.
+func (c *Cache) NewOwner() Owner { return Owner(c.owners.Add(1)) }
+
+// Row is a value with two numbers whose meaning is the owner's.
+type Row struct {
+	Value []byte
+	Stamp uint64
+	Kind  uint8
+}
+
+// RowKey names a row.
+type RowKey struct {
+	owner  Owner
+	key    []byte
+	tag    uint64
+	bucket *[8]atomic.Uint64
+}
+
+// RowKey prepares the lookup of key among the rows of owner.
+func (c *Cache) RowKey(owner Owner, key []byte) RowKey {
+	hash := xxhash.Sum64(key) + uint64(owner)*0x9E3779B97F4A7C15
+	first := uint64(uint32(hash)) * uint64(len(c.rows)/8) >> 32 * 8
+	return RowKey{owner: owner, key: key, tag: hash&rowTagMask | 1<<48, bucket: (*[8]atomic.Uint64)(c.rows[first:])}
+}
+
+// distance returns how far word's count lies behind now.
+func distance(now, word uint64) uint64 { return (now/rowAlign - word) % rowMissMark * rowAlign }
+
+// horizon returns a position beyond every item.
+func (c *Cache) horizon() uint64 { return c.aging.Load() + 2*c.capacity }
+
+// GetRow returns a pinned row.
+func (c *Cache) GetRow(k *RowKey) (Row, Pin, bool) {
+	for i := range k.bucket {
+		word := k.bucket[i].Load()
+		if word&(rowTagMask|rowMissMark) != k.tag {
+			continue
+		}
+		horizon := c.horizon()
+		position := horizon - distance(horizon, word)
+		data, pin := c.pin(position)
+		if size := rowHeaderSize + len(k.key); len(data) >= size &&
+			Owner(binary.LittleEndian.Uint64(data)) == k.owner &&
+			int(binary.LittleEndian.Uint32(data[16:])) == len(k.key) && bytes.Equal(data[rowHeaderSize:size], k.key) {
+			row := Row{Value: data[size:], Stamp: binary.LittleEndian.Uint64(data[8:]), Kind: data[20]}
+			if position < c.aging.Load() {
+				c.PutRow(k, row)
+			}
+			return row, pin, true
+		}
+		pin.Release()
+	}
+	return Row{}, Pin{}, false
+}
+
+// WantsRow is Wants for a row.
+func (c *Cache) WantsRow(k *RowKey, size int) bool {
+	now := c.missClock.Add(uint64(size))
+	if !c.IsFull() {
+		return true
+	}
+	slot := c.victim(k)
+	if word := slot.Load(); word&(rowTagMask|rowMissMark) == k.tag|rowMissMark && distance(now, word) < c.capacity {
+		return true
+	}
+	slot.Store(k.tag | rowMissMark | now/rowAlign%rowMissMark)
+	return false
+}
+
+// PutRow adds a copy of row if there is room.
+func (c *Cache) PutRow(k *RowKey, row Row) {
+	space := c.Reserve(rowHeaderSize + len(k.key) + len(row.Value))
+	if space.Data == nil {
+		return
+	}
+	binary.LittleEndian.PutUint64(space.Data, uint64(k.owner))
+	binary.LittleEndian.PutUint64(space.Data[8:], row.Stamp)
+	binary.LittleEndian.PutUint32(space.Data[16:], uint32(len(k.key)))
+	space.Data[20] = row.Kind
+	copy(space.Data[rowHeaderSize+copy(space.Data[rowHeaderSize:], k.key):], row.Value)
+	c.victim(k).Store(k.tag | space.position/rowAlign%rowMissMark)
+	space.Pin.Release()
+}
+
+// victim returns the word that has k's tag, or else the oldest of the bucket.
+func (c *Cache) victim(k *RowKey) *atomic.Uint64 {
+	// Adding the same lead to the miss clock makes the two kinds of age comparable.
+	clocks := [2]uint64{c.horizon(), c.missClock.Load() + c.capacity*9/8}
+	oldest, oldestAge := 0, uint64(0)
+	for i := range k.bucket {
+		word := k.bucket[i].Load()
+		if word == 0 || word&rowTagMask == k.tag {
+			return &k.bucket[i]
+		}
+		if age := distance(clocks[word/rowMissMark&1], word); age > oldestAge {
+			oldest, oldestAge = i, age
+		}
+	}
+	return &k.bucket[oldest]
+}

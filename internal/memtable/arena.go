@@ -1,0 +1,75 @@
+// Package memtable holds recent writes in sorted order, off the Go heap. One
+// goroutine writes at a time; any number read meanwhile without locks.
+package memtable
+
+import (
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/stele/stele/internal/offheap"
+)
+
+// Arena is the memory of many tables that are filled and freed together.
+type Arena struct {
+	chunks [][]byte
+	free   []byte
+	used   int64
+	// filter is a Bloom filter over the hashes given to all the tables, with
+	// all the bits of one hash in one word.
+	filter []atomic.Uint64
+	tables uint64
+}
+
+// NewArena returns an arena that expects to hold about size bytes, and grows
+// past that if it must.
+func NewArena(size int64) *Arena {
+	a := &Arena{}
+	filterSize := int(size/64)&^7 + 8
+	a.filter = offheap.Words(unsafe.Slice((*byte)(a.alloc(filterSize, 8)), filterSize))
+	return a
+}
+
+// Used returns the bytes handed out. Only the writer may call it.
+func (a *Arena) Used() int64 { return a.used }
+
+// Free releases the memory of every table of the arena.
+func (a *Arena) Free() {
+	for _, chunk := range a.chunks {
+		offheap.Free(chunk)
+	}
+	a.chunks, a.free = nil, nil
+}
+
+// alloc returns size zero bytes.
+func (a *Arena) alloc(size int, align uintptr) unsafe.Pointer {
+	skip := int(-uintptr(unsafe.Pointer(unsafe.SliceData(a.free))) & (align - 1))
+	if skip+size >= len(a.free) {
+		return a.allocInNewChunk(size)
+	}
+	p := unsafe.Pointer(&a.free[skip])
+	a.free = a.free[skip+size:]
+	a.used += int64(skip + size)
+	return p
+}
+
+func (a *Arena) allocInNewChunk(size int) unsafe.Pointer {
+	a.used += int64(size)
+	// A nearly empty arena avoids huge pages, so that it stays small.
+	chunkSize := offheap.HugePage
+	if len(a.chunks) < 2 {
+		chunkSize /= 2
+	}
+	if size > chunkSize/16 {
+		chunk := offheap.Alloc(size + 1) // an empty value at the end still points inside
+		a.chunks = append(a.chunks, chunk)
+		return unsafe.Pointer(&chunk[0])
+	}
+	chunk := offheap.Alloc(chunkSize)
+	a.chunks, a.free = append(a.chunks, chunk), chunk[size:]
+	return unsafe.Pointer(&chunk[0])
+}
+
+func (a *Arena) filterBits(hash uint64) (*atomic.Uint64, uint64) {
+	word := &a.filter[hash>>32*uint64(len(a.filter))>>32]
+	return word, 1<<(hash&63) | 1<<(hash>>6&63) | 1<<(hash>>12&63) | 1<<(hash>>18&63)
+}

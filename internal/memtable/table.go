@@ -1,0 +1,156 @@
+package memtable
+
+import (
+	"bytes"
+	"sync/atomic"
+
+	"github.com/stele/stele/internal/base"
+)
+
+// Table is the recent writes of one tree. Versions must be added in ascending
+// order. Readers may see a write before it is complete, so they must ignore
+// versions that have not been published to them.
+type Table struct {
+	arena  *Arena
+	salt   uint64 // separates the tables in the arena's filter
+	points btree
+	// ranges has a key at each bound of a deleted range. Its versions are those
+	// of the deletes that cover the keys from the bound before up to it, ending
+	// with version 0.
+	ranges btree
+}
+
+// NewTable returns an empty table.
+func (a *Arena) NewTable() *Table {
+	a.tables++
+	return &Table{arena: a, salt: a.tables * 0x9E3779B97F4A7C15}
+}
+
+// Add copies in a set, delete or merge. MayContain will report hash.
+func (t *Table) Add(e *base.Entry, hash uint64) {
+	word, bits := t.arena.filterBits(hash + t.salt)
+	had := word.Load() // early, so that its cache miss overlaps the search
+	t.points.add(t.arena, t.arena.newRecord(e.Key, e.Value, e.Version, e.Kind))
+	if had&bits != bits {
+		word.Store(had | bits)
+	}
+}
+
+// MayContain is false if no Add was given hash.
+func (t *Table) MayContain(hash uint64) bool {
+	word, bits := t.arena.filterBits(hash + t.salt)
+	return word.Load()&bits == bits
+}
+
+// DeleteRange records that [start, end) is deleted at version.
+func (t *Table) DeleteRange(start, end []byte, version base.Version) {
+	t.addBound(start)
+	t.addBound(end)
+	it := t.Ranges()
+	for ok := it.SeekGE(start) && it.Next(); ok; ok = !bytes.Equal(it.Key, end) && it.Next() {
+		if it.Version != version {
+			it.leaf.push(it.index, t.arena.newRecord(it.Key, nil, version, base.KindDelete))
+		}
+	}
+}
+
+// addBound cuts the range that holds key in two, both with its versions.
+func (t *Table) addBound(key []byte) {
+	it := t.Ranges()
+	found := it.SeekGE(key)
+	if found && bytes.Equal(it.Key, key) {
+		return
+	}
+	r := t.arena.newRecord(key, nil, 0, base.KindDelete)
+	if found {
+		r.version, r.older = it.current.version, it.current.older
+	}
+	t.ranges.add(t.arena, r)
+}
+
+// HasRanges reports whether DeleteRange has been called.
+func (t *Table) HasRanges() bool { return t.ranges.root.Load() != 0 }
+
+// Points returns an iterator over the sets, deletes and merges.
+func (t *Table) Points() Iter { return Iter{tree: &t.points} }
+
+// Ranges returns an iterator over the bounds of the deleted ranges.
+func (t *Table) Ranges() Iter { return Iter{tree: &t.ranges} }
+
+func (a *Arena) newRecord(key, value []byte, version base.Version, kind base.Kind) *record {
+	r := (*record)(a.alloc(recordSize+len(key)+len(value), 8))
+	*r = record{version: version, keySize: uint32(len(key)), valueInfo: uint32(len(value))<<2 | uint32(kind)}
+	copy(r.key(), key)
+	copy(r.value(), value)
+	return r
+}
+
+// push makes r the newest version of the key in slot i.
+func (n *node) push(i int, r *record) {
+	r.older = n.records[i]
+	atomic.StoreUint64(&n.records[i], addressOf(r))
+}
+
+type btree struct {
+	root atomic.Uint64
+	// tail is the leaf whose last key was the latest insert, if that is so.
+	tail *node
+}
+
+func (t *btree) add(a *Arena, r *record) {
+	key := r.key()
+	leaf, i := t.tail, 0
+	if leaf != nil && leaf.endsBefore(key) && leaf.count.Load() < maxKeys {
+		i = int(leaf.count.Load())
+	} else {
+		var found bool
+		leaf = t.leafWithRoom(a, key)
+		if i, found = leaf.search(key); found {
+			leaf.push(i, r)
+			return
+		}
+	}
+	if t.tail = nil; i == int(leaf.count.Load()) {
+		t.tail = leaf
+	}
+	leaf.stamp.Add(1)
+	leaf.insert(i, r)
+	leaf.stamp.Add(1)
+}
+
+// endsBefore reports whether key belongs in leaf n, after its last key.
+func (n *node) endsBefore(key []byte) bool {
+	return bytes.Compare(n.record(int(n.count.Load())-1).key(), key) < 0 &&
+		(n.upper == 0 || bytes.Compare(key, at[record](n.upper).key()) < 0)
+}
+
+// leafWithRoom descends to key's leaf, splitting the full nodes on the way.
+func (t *btree) leafWithRoom(a *Arena, key []byte) *node {
+	n := at[node](t.root.Load())
+	if n == nil || n.count.Load() == maxKeys {
+		root := a.newNode(n == nil)
+		if n != nil {
+			root.children()[0] = addressOf(n)
+		}
+		n = root
+		t.root.Store(addressOf(n))
+	}
+	for !n.isLeaf {
+		i, found := n.search(key)
+		if found {
+			i++
+		}
+		switch child := n.child(i); {
+		case child.count.Load() < maxKeys:
+			n = child
+		case child == t.tail && child.endsBefore(key):
+			a.split(n, i, maxKeys-1) // ascending keys would never refill the left half
+		default:
+			a.split(n, i, maxKeys/2)
+		}
+		if n.count.Load() == maxKeys {
+			return t.leafWithRoom(a, key)
+		}
+	}
+	return n
+}

@@ -1,0 +1,111 @@
+package vfs
+
+import (
+	"errors"
+	"io"
+	"runtime/debug"
+
+	"golang.org/x/sys/unix"
+)
+
+// minWriteMapping is address space only; it spares a growing file most remaps.
+const minWriteMapping = 128 << 20
+
+var errFault = errors.New("fault on mapped file (shortened, unreadable or out of space)")
+
+// mappedFile only ever copies to and from its mapping, so no caller can touch
+// a page that faults.
+type mappedFile struct {
+	*osFile
+	data []byte // may reach past the end of the file
+	size int64
+}
+
+func newMappedFile(f *osFile, writable bool) (File, error) {
+	m := &mappedFile{osFile: f}
+	if writable {
+		return m, nil
+	}
+	var err error
+	if m.size, err = f.Size(); err == nil && m.size > 0 {
+		err = m.remap(m.size, unix.PROT_READ)
+	}
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return m, nil
+}
+
+func (m *mappedFile) remap(length int64, prot int) error {
+	data, err := unix.Mmap(m.fd, 0, int(length), prot, unix.MAP_SHARED)
+	if err != nil {
+		return m.fail("mmap", err)
+	}
+	err = m.unmap()
+	m.data = data
+	return err
+}
+
+func (m *mappedFile) unmap() error {
+	data := m.data
+	if m.data = nil; data == nil {
+		return nil
+	}
+	return m.fail("munmap", unix.Munmap(data))
+}
+
+func (m *mappedFile) Allocate(size int64) error {
+	if size <= m.size {
+		return nil
+	}
+	if err := m.osFile.Allocate(size); err != nil {
+		return err
+	}
+	if size > int64(len(m.data)) {
+		if err := m.remap(max(2*size, minWriteMapping), unix.PROT_READ|unix.PROT_WRITE); err != nil {
+			return err
+		}
+	}
+	m.size = size
+	return nil
+}
+
+func (m *mappedFile) Truncate(size int64) error {
+	m.size = min(m.size, size)
+	return m.osFile.Truncate(size)
+}
+
+func (m *mappedFile) ReadAt(p []byte, off int64) (int, error) {
+	n, err := guardedCopy(p, m.data[min(off, m.size):m.size])
+	if err != nil {
+		return 0, m.fail("read", err)
+	} else if n < len(p) {
+		return n, io.EOF
+	}
+	return n, nil
+}
+
+func (m *mappedFile) WriteAt(p []byte, off int64) (int, error) {
+	if off+int64(len(p)) > m.size {
+		return 0, m.fail("write", io.ErrShortWrite)
+	}
+	n, err := guardedCopy(m.data[off:], p)
+	return n, m.fail("write", err)
+}
+
+func (m *mappedFile) Close() error {
+	m.size = 0
+	return errors.Join(m.unmap(), m.osFile.Close())
+}
+
+func guardedCopy(dst, src []byte) (n int, err error) {
+	old := debug.SetPanicOnFault(true)
+	defer func() {
+		debug.SetPanicOnFault(old)
+		if err != nil {
+			_ = recover()
+		}
+	}()
+	err = errFault // stands unless the copy returns
+	return copy(dst, src), nil
+}

@@ -1,0 +1,145 @@
+package sstable
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/stele/stele/internal/base"
+	"github.com/stele/stele/internal/cache"
+	"github.com/stele/stele/internal/vfs"
+)
+
+// File is a table or large-value file, ready to be read.
+type File struct {
+	Data io.ReaderAt
+	Name string // for errors
+	Size int64
+	Seed uint32 // of its checksums
+	// Cache is shared by all the files of a store.
+	Cache *cache.Cache
+	// Uncached says that no page cache lies under Data, so reads should be
+	// aligned and, when they run in sequence, large.
+	Uncached bool
+}
+
+func (f *File) corrupt(offset int64, reason string) error {
+	return &base.CorruptError{File: f.Name, Offset: offset, Reason: reason}
+}
+
+// Window buffers one reader's view of one file at a time. The zero value is ready.
+type Window struct {
+	file   *File
+	buffer []byte
+	start  int64 // the offset of buffer
+	ahead  int64 // doubles while reads run in sequence
+	// aligned says that buffer's address suits direct I/O.
+	aligned bool
+}
+
+const (
+	minReadAhead = 16 << 10
+	maxReadAhead = 256 << 10
+)
+
+// Reset forgets the file and keeps the memory.
+func (w *Window) Reset() { w.file, w.buffer = nil, trimmed(w.buffer) }
+
+func (w *Window) read(f *File, h Handle) ([]byte, error) {
+	start, end := h.Offset, h.Offset+h.Size
+	if h.Size < frameTrailerSize || start < 0 || end > f.Size {
+		return nil, f.corrupt(start, "a frame lies outside the file")
+	}
+	buffered := w.start + int64(len(w.buffer))
+	if w.file == f && start >= w.start && end <= buffered {
+		return w.buffer[start-w.start : end-w.start], nil
+	}
+	if f.Uncached {
+		if w.file == f && start >= w.start && start <= buffered+minReadAhead {
+			w.ahead = min(max(2*w.ahead, minReadAhead), maxReadAhead)
+		} else {
+			w.ahead = 0
+		}
+		start, end = start&^(vfs.Align-1), vfs.AlignUp(min(end+w.ahead, f.Size))
+		if !w.aligned || int(end-start) > cap(w.buffer) {
+			w.buffer, w.aligned = vfs.AlignedBuffer(int(end-start+w.ahead)), true
+		}
+	} else if int(h.Size) > cap(w.buffer) {
+		w.aligned = false
+	}
+	w.file, w.start, w.buffer = nil, start, sized(w.buffer, int(end-start))
+	n, err := f.Data.ReadAt(w.buffer, start)
+	if int64(n) < min(end, f.Size)-start {
+		if errors.Is(err, io.EOF) {
+			return nil, f.corrupt(start+int64(n), "the file has been shortened")
+		}
+		return nil, fmt.Errorf("read %s at offset %d: %w", f.Name, start, err)
+	}
+	w.file, w.buffer = f, w.buffer[:n]
+	return w.buffer[h.Offset-start:][:h.Size], nil
+}
+
+// payload reads and checks a frame. The result lives until w's next read.
+func (w *Window) payload(f *File, h Handle) (payload, error) {
+	frame, err := w.read(f, h)
+	if err != nil {
+		return payload{}, err
+	}
+	n := len(frame) - frameTrailerSize
+	if base.Checksum(f.Seed, h.Offset, frame[:n+1]) != binary.LittleEndian.Uint32(frame[n+1:]) {
+		return payload{}, f.corrupt(h.Offset, "checksum mismatch")
+	}
+	p := payload{stored: frame[:n], codec: Codec(frame[n]), size: n}
+	if p.codec != Raw {
+		size, used := binary.Uvarint(p.stored)
+		if p.codec > Zstd || used <= 0 || size > maxDecodedSize {
+			return payload{}, f.corrupt(h.Offset, errUndecodable.Error())
+		}
+		p.size = int(size)
+	}
+	return p, nil
+}
+
+func (f *File) decode(dst []byte, p payload, h Handle) error {
+	if err := p.decodeInto(dst); err != nil {
+		return f.corrupt(h.Offset, err.Error())
+	}
+	return nil
+}
+
+const (
+	tableMagic  = "SteleTbl"
+	valuesMagic = "SteleVal"
+	footerSize  = 8 + 4 + 4 + 4 + 8 + 4
+)
+
+// finish writes the footer, which points to the frame meta.
+func (w *frameWriter) finish(magic string, meta Handle) (size int64, err error) {
+	footer := binary.LittleEndian.AppendUint64(w.buffer[:0], uint64(meta.Offset))
+	footer = binary.LittleEndian.AppendUint32(footer, uint32(meta.Size))
+	footer = binary.LittleEndian.AppendUint32(footer, w.seed)
+	footer = binary.LittleEndian.AppendUint32(footer, base.FormatVersion)
+	footer = append(footer, magic...)
+	w.emit(binary.LittleEndian.AppendUint32(footer, base.Checksum(0, 0, footer)))
+	w.out = nil
+	return w.offset, w.err
+}
+
+func (f *File) readFooter(w *Window, magic string) (meta Handle, err error) {
+	offset := f.Size - footerSize
+	footer, err := w.read(f, Handle{Offset: offset, Size: footerSize})
+	if err != nil {
+		return Handle{}, err
+	}
+	if string(footer[20:28]) != magic || binary.LittleEndian.Uint32(footer[28:]) != base.Checksum(0, 0, footer[:28]) {
+		return Handle{}, f.corrupt(offset, "the footer is unreadable")
+	}
+	if err := base.CheckFormat(f.Name, binary.LittleEndian.Uint32(footer[16:])); err != nil {
+		return Handle{}, err
+	}
+	if binary.LittleEndian.Uint32(footer[12:]) != f.Seed {
+		return Handle{}, f.corrupt(offset, "the file was written under another name")
+	}
+	return Handle{Offset: int64(binary.LittleEndian.Uint64(footer) & (1<<62 - 1)), Size: int64(binary.LittleEndian.Uint32(footer[8:]))}, nil
+}

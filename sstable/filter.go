@@ -1,0 +1,91 @@
+package sstable
+
+import (
+	"encoding/binary"
+	"sync/atomic"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/stele/stele/internal/offheap"
+)
+
+// The filter is a Bloom filter that keeps all the bits of one prefix in one
+// 64-byte line. It is cut into pages that are cached like any other block.
+const (
+	filterBitsPerPrefix = 10
+	filterProbes        = 6
+	filterLineSize      = 64
+	filterPageLines     = 64
+	filterPageSize      = filterPageLines * filterLineSize
+)
+
+// Hash is what the filters know of a key's prefix.
+func Hash(prefix []byte) uint64 { return xxhash.Sum64(prefix) }
+
+// filterPlace returns hash's line, and its probes: nine bits each, from the top.
+func filterPlace(hash uint64, lines int64) (line int, probes uint64) {
+	return int(hash >> 32 * uint64(lines) >> 32), hash * 0x9E3779B97F4A7C15
+}
+
+// buildFilter reuses dst.
+func buildFilter(dst []byte, hashes []uint64) []byte {
+	lines := (len(hashes)*filterBitsPerPrefix + 8*filterLineSize - 1) / (8 * filterLineSize)
+	dst = sized(dst, lines*filterLineSize)
+	clear(dst)
+	for _, hash := range hashes {
+		i, probes := filterPlace(hash, int64(lines))
+		line := (*[filterLineSize]byte)(dst[i*filterLineSize:])
+		for range filterProbes {
+			word := line[probes>>61*8:]
+			binary.LittleEndian.PutUint64(word, binary.LittleEndian.Uint64(word)|1<<(probes>>55&63))
+			probes <<= 9
+		}
+	}
+	return dst
+}
+
+func probe(line *[8]atomic.Uint64, p uint64) bool {
+	return line[p>>61].Load()>>(p>>55&63)&
+		(line[p>>52&7].Load()>>(p>>46&63))&
+		(line[p>>43&7].Load()>>(p>>37&63))&
+		(line[p>>34&7].Load()>>(p>>28&63))&
+		(line[p>>25&7].Load()>>(p>>19&63))&
+		(line[p>>16&7].Load()>>(p>>10&63))&1 != 0
+}
+
+// MayContain is false if the table has no key whose prefix has this hash. It
+// says nothing about deleted ranges.
+func (r *Reader) MayContain(hash uint64) (bool, error) {
+	if r.filterLines == 0 {
+		return true, nil
+	}
+	i, probes := filterPlace(hash, r.filterLines)
+	page, offset := uint(i)/filterPageLines, int(uint(i)%filterPageLines*filterLineSize)
+	if line, ticket := r.Cache.Peek(&r.filterSlots[page], offset); line != nil {
+		if found := probe(line, probes); r.Cache.Unchanged(ticket) {
+			return found, nil
+		}
+	}
+	var held heldBlock
+	defer held.release()
+	if err := r.loadFilterPage(&held, int(page)); err != nil {
+		return false, err
+	}
+	return probe((*[8]atomic.Uint64)(offheap.Words(held.data[offset:])), probes), nil
+}
+
+func (r *Reader) loadFilterPage(held *heldBlock, page int) error {
+	size := min(filterPageSize, r.filterLines*filterLineSize-int64(page)*filterPageSize)
+	h := Handle{Offset: r.filterAt + int64(page)*(filterPageSize+frameTrailerSize), Size: size + frameTrailerSize}
+	if held.fromCache(&r.File, &r.filterSlots[page]) {
+		return nil
+	}
+	var w Window
+	p, err := w.payload(&r.File, h)
+	if err != nil {
+		return err
+	} else if p.codec != Raw {
+		return r.corrupt(h.Offset, "a filter page is compressed")
+	}
+	return held.fill(&r.File, p, h, 0, &r.filterSlots[page])
+}

@@ -1,0 +1,267 @@
+package sstable
+
+import (
+	"bytes"
+
+	"github.com/stele/stele/internal/base"
+	"github.com/stele/stele/internal/cache"
+	"github.com/stele/stele/internal/offheap"
+)
+
+// Iter walks the keys of one section, starting on each at its newest version.
+// The entry's slices are valid until the next move. A move that returns false
+// has met the end or, if Err says so, a failure. The zero value is ready for Open.
+type Iter struct {
+	blockIter
+	// OnePass keeps the data blocks that this iterator loads out of the cache.
+	OnePass bool
+
+	reader  *Reader
+	section *section
+	err     error
+
+	index     blockIter
+	partition int // the one in index, or -1
+	// slots remember the partition's data blocks. They lead the partition's
+	// own bytes in the cache, so a table takes no memory for blocks not in use.
+	slots []cache.Slot
+	block int // the partition's entry that is in blockIter, or -1
+
+	heldIndex, heldData heldBlock
+	window              Window
+	missed              bool // the current block had to be read from the file
+	seekKey             []byte
+}
+
+// Open points the iterator at a section, unpositioned.
+func (it *Iter) Open(r *Reader, s Section) {
+	it.reader, it.section, it.err = r, &r.sections[s], nil
+	it.partition, it.block = -1, -1
+	it.malformed, it.index.malformed = false, false
+}
+
+// Close lets go of the table and the cache. The iterator may be opened again.
+func (it *Iter) Close() {
+	it.heldIndex.release()
+	it.heldData.release()
+	it.window.Reset()
+	it.reader, it.section, it.OnePass = nil, nil, false
+	if cap(it.heldData.private) > maxIdleBuffer {
+		it.heldData.private, it.blockIter = nil, blockIter{}
+	}
+}
+
+// Current returns the entry, which each move updates in place.
+func (it *Iter) Current() *base.Entry { return &it.Entry }
+
+// Err returns the failure that stopped the iterator.
+func (it *Iter) Err() error {
+	if it.err == nil && (it.malformed || it.index.malformed) {
+		offset := it.section.partitions[max(it.partition, 0)].handle.Offset
+		if !it.index.malformed {
+			offset = it.BlockHandle().Offset
+		}
+		it.err = it.reader.corrupt(offset, "a block is malformed")
+	}
+	return it.err
+}
+
+// BlockHandle locates the data block that the iterator is in, or failed to load.
+func (it *Iter) BlockHandle() Handle { return ParseHandle(it.index.Value) }
+
+func (it *Iter) failed() bool { return it.err != nil || it.malformed || it.index.malformed }
+
+func (it *Iter) loadPartition(i int) bool {
+	if i == it.partition {
+		return true
+	} else if i < 0 || i >= len(it.section.partitions) {
+		return false
+	}
+	p, file := &it.section.partitions[i], &it.reader.File
+	it.partition, it.block = i, -1
+	lead := 8 * p.blocks
+	if !it.heldIndex.fromCache(file, &p.slot) {
+		var stored payload
+		if stored, it.err = it.window.payload(file, p.handle); it.err == nil {
+			it.err = it.heldIndex.fill(file, stored, p.handle, lead, &p.slot)
+		}
+		if it.err != nil {
+			return false
+		}
+	}
+	it.slots = offheap.Words(it.heldIndex.data[:lead])
+	return it.index.open(it.heldIndex.data[lead:]) && (it.index.count == p.blocks || it.index.fail())
+}
+
+// loadBlock loads the block that the index is on.
+func (it *Iter) loadBlock() bool {
+	if it.block == it.index.index {
+		return true
+	}
+	it.block = it.index.index
+	slot, file := &it.slots[it.block], &it.reader.File
+	if it.missed = !it.heldData.fromCache(file, slot); it.missed {
+		h := it.BlockHandle()
+		var stored payload
+		if stored, it.err = it.window.payload(file, h); it.err != nil {
+			return false
+		}
+		if it.OnePass || !file.Cache.Wants(slot, stored.size) {
+			slot = nil
+		}
+		if it.err = it.heldData.fill(file, stored, h, 0, slot); it.err != nil {
+			return false
+		}
+	}
+	return it.open(it.heldData.data)
+}
+
+func (it *Iter) nextBlock() bool {
+	if it.failed() {
+		return false
+	}
+	return (it.index.next() || !it.failed() && it.loadPartition(it.partition+1) && it.index.first()) &&
+		it.loadBlock() && it.first()
+}
+
+func (it *Iter) prevBlock() bool {
+	if it.failed() {
+		return false
+	}
+	return (it.index.prev() || !it.failed() && it.loadPartition(it.partition-1) && it.index.last()) &&
+		it.loadBlock() && it.last()
+}
+
+// seekIndex moves the index to the only block that can hold key's newest version.
+func (it *Iter) seekIndex(key []byte) bool {
+	return !it.failed() && it.loadPartition(it.section.lastKeys.FirstAtOrAbove(key)) &&
+		(it.index.seekGE(key) || it.index.fail())
+}
+
+// SeekGE moves to the first key >= key, which must not be the entry's own slice.
+func (it *Iter) SeekGE(key []byte) bool {
+	return it.seekIndex(key) && it.loadBlock() && (it.seekGE(key) || it.nextBlock())
+}
+
+// SeekLT moves to the last key < key, which must not be the entry's own slice.
+func (it *Iter) SeekLT(key []byte) bool {
+	if !it.seekIndex(key) {
+		return it.Last()
+	}
+	if !it.loadBlock() {
+		return false
+	}
+	if it.seekGE(key) {
+		return it.stepBack()
+	}
+	return !it.failed() && it.last() && it.rewind()
+}
+
+// Last moves to the last key.
+func (it *Iter) Last() bool {
+	return !it.failed() && it.loadPartition(len(it.section.partitions)-1) && it.index.last() &&
+		it.loadBlock() && it.last() && it.rewind()
+}
+
+// Next moves to the next key.
+func (it *Iter) Next() bool {
+	if it.hasOlder {
+		return it.skipVersions()
+	}
+	return it.next() || it.nextBlock()
+}
+
+// skipVersions is Next for a key with older versions, which may fill many blocks.
+func (it *Iter) skipVersions() bool {
+	for it.hasOlder {
+		if !it.next() {
+			it.seekKey = append(append(it.seekKey[:0], it.Key...), 0)
+			return it.SeekGE(it.seekKey) && (bytes.Compare(it.Key, it.seekKey) >= 0 || it.fail())
+		}
+	}
+	return it.next() || it.nextBlock()
+}
+
+// Older moves to the next older version of the key, if there is one.
+func (it *Iter) Older() bool {
+	return it.hasOlder && (it.next() || it.nextBlock() || !it.failed() && it.fail())
+}
+
+// Prev moves to the previous key.
+func (it *Iter) Prev() bool { return it.rewind() && it.stepBack() }
+
+// stepBack is Prev from a key's newest version.
+func (it *Iter) stepBack() bool { return (it.prev() || it.prevBlock()) && it.rewind() }
+
+// rewind moves to the newest version of the current key.
+func (it *Iter) rewind() bool {
+	if it.section.Keys == it.section.Entries {
+		return true
+	}
+	for it.followsSameKey() {
+		if !it.prev() {
+			return false
+		}
+	}
+	if it.blockIter.index > 0 {
+		return true
+	}
+	it.seekKey = append(it.seekKey[:0], it.Key...)
+	return it.SeekGE(it.seekKey) && (bytes.Equal(it.Key, it.seekKey) || it.fail())
+}
+
+// Find moves to key if the section has it; only Older may follow. When the
+// cache is too small for the blocks in use, Find caches the rows it is asked
+// for instead, which is many more.
+func (it *Iter) Find(key []byte) bool {
+	r := it.reader
+	if it.section != &r.sections[Present] {
+		return it.SeekGE(key) && bytes.Equal(it.Key, key)
+	}
+	if r.hasRows.Load() {
+		rowKey := r.Cache.RowKey(r.owner, key)
+		if row, pin, ok := r.Cache.GetRow(&rowKey); ok {
+			it.heldData.release()
+			it.heldData.pin, it.block = pin, -1
+			it.Value, it.Version, it.Kind, it.hasOlder = row.Value, base.Version(row.Stamp), base.Kind(row.Kind), false
+			return true
+		}
+	}
+	if !it.seekIndex(key) || !it.loadBlock() || !it.seekGE(key) || !bytes.Equal(it.Key, key) {
+		return false
+	}
+	if it.missed && !it.hasOlder && r.Cache.IsFull() {
+		rowKey := r.Cache.RowKey(r.owner, key)
+		r.Cache.PutRow(&rowKey, cache.Row{Value: it.Value, Stamp: uint64(it.Version), Kind: uint8(it.Kind)})
+		if !r.hasRows.Load() {
+			r.hasRows.Store(true)
+		}
+	}
+	return true
+}
+
+// OffsetOf estimates how many of the table's data bytes lie before key. It
+// reads no data block, and leaves the iterator unpositioned.
+func (it *Iter) OffsetOf(key []byte) (int64, error) {
+	if it.seekIndex(key) {
+		return it.BlockHandle().Offset, nil
+	}
+	return it.reader.DataSize(), it.Err()
+}
+
+// KeyAtOffset is the inverse of OffsetOf: it moves to the first key of the
+// block that holds the offset, or of the last block.
+func (it *Iter) KeyAtOffset(offset int64) bool {
+	for i := range it.section.partitions {
+		for ok := it.loadPartition(i) && it.index.first(); ok; ok = it.index.next() {
+			h := it.BlockHandle()
+			if h.Offset+h.Size > offset || i == len(it.section.partitions)-1 && it.index.index == it.index.count-1 {
+				return it.loadBlock() && it.first()
+			}
+		}
+		if it.failed() {
+			break
+		}
+	}
+	return false
+}
