@@ -1,0 +1,198 @@
+// Command engine measures Stele's storage engine beside Pebble, Badger and RocksDB. See ../README.md.
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stele/stele/bench/engine/store"
+)
+
+// jobVariable hands a job to a child process, which prints its figures as JSON.
+const jobVariable = "STELE_BENCH_JOB"
+
+func main() {
+	log.SetFlags(0)
+	run := runAll
+	if os.Getenv(jobVariable) != "" {
+		run = runChild
+	}
+	if err := run(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func runChild() error {
+	var j job
+	if err := json.Unmarshal([]byte(os.Getenv(jobVariable)), &j); err != nil {
+		return err
+	}
+	measured, err := runJob(j, engineNamed(j.Engine))
+	if err != nil {
+		return err
+	}
+	return json.NewEncoder(os.Stdout).Encode(measured)
+}
+
+// config is the command line.
+type config struct {
+	job             // what all jobs share
+	engines, shapes []string
+	save, peers     string
+}
+
+// selectFlag lets a flag narrow names to those it lists, in their usual order.
+func selectFlag(name string, all []string, selected *[]string) {
+	flag.Func(name, "comma-separated `list` out of "+strings.Join(all, ", "), func(list string) error {
+		listed := strings.Split(list, ",")
+		for _, item := range listed {
+			if !slices.Contains(all, item) {
+				return fmt.Errorf("%q is not one of %s", item, strings.Join(all, ", "))
+			}
+		}
+		*selected = slices.DeleteFunc(slices.Clone(all), func(item string) bool { return !slices.Contains(listed, item) })
+		return nil
+	})
+}
+
+func parseFlags() (config, error) {
+	c := config{job: job{Cases: caseNames, Rows: rowNames}}
+	var engineNames []string
+	for _, engine := range store.Engines {
+		engineNames = append(engineNames, engine.Name)
+	}
+	for _, s := range shapes {
+		c.shapes = append(c.shapes, s.name)
+	}
+	selectFlag("engines", engineNames, &c.engines)
+	selectFlag("shapes", c.shapes, &c.shapes)
+	selectFlag("cases", caseNames, &c.Cases)
+	selectFlag("rows", rowNames, &c.Rows)
+	cache := flag.Int64("cache", 32, "cache size in `MiB`")
+	memtable := flag.Int64("memtable", 16, "memtable size in `MiB`")
+	flag.IntVar(&c.Sizes.Entries, "entries", 0, "entries in the 10x cases; the fits cases have a tenth (default: five times the cache in bytes)")
+	flag.DurationVar(&c.RowTime, "time", 300*time.Millisecond, "length of a read row; a synced row takes twice that")
+	flag.DurationVar(&c.PutLimit, "put-limit", 5*time.Second, "cut a load of single puts short after this long; 0 for never")
+	flag.StringVar(&c.Dir, "dir", os.TempDir(), "`folder` on the disk to measure")
+	flag.StringVar(&c.ProfileDir, "cpuprofile", "", "write a CPU profile of each Stele row into this `folder`")
+	flag.StringVar(&c.save, "save", "", "write the results to this JSON `file`")
+	flag.StringVar(&c.peers, "peers", "", "take the peers' figures from this JSON `file`; -engines then defaults to stele")
+	flag.Parse()
+
+	c.Sizes.Cache, c.Sizes.Memtable = *cache*mebibyte, *memtable*mebibyte
+	switch {
+	case flag.NArg() > 0:
+		return c, fmt.Errorf("unexpected argument %q", flag.Arg(0))
+	case *cache < 1 || *memtable < 2:
+		return c, errors.New("-cache must be at least 1, and -memtable at least 2")
+	case c.Sizes.Entries != 0 && c.Sizes.Entries < 10*hotStride:
+		return c, fmt.Errorf("-entries must be at least %d", 10*hotStride)
+	case c.engines == nil && c.peers != "":
+		c.engines = []string{store.Stele}
+	case c.engines == nil:
+		c.engines = engineNames
+	}
+	return c, nil
+}
+
+// jobs puts the engines innermost, so that figures to be compared are taken close together.
+func (c config) jobs() (jobs []job) {
+	j := c.job
+	for _, j.Shape = range c.shapes {
+		for _, j.Tenfold = range []bool{false, true} {
+			for _, j.Sequential = range []bool{false, true} {
+				for _, j.Engine = range c.engines {
+					distinct := !engineNamed(j.Engine).LargeValues || shapeNamed(j.Shape).valueSize >= store.LargeValueSize
+					if distinct && (j.wants(j.mainCase(), j.Rows...) || j.wants(j.directCase(), j.Rows...)) {
+						jobs = append(jobs, j)
+					}
+				}
+			}
+		}
+	}
+	return jobs
+}
+
+func runAll() (err error) {
+	c, err := parseFlags()
+	if err != nil {
+		return err
+	}
+	c.engines = slices.DeleteFunc(c.engines, func(name string) bool {
+		absent := engineNamed(name).Open == nil
+		if absent {
+			log.Printf("skipping %s: it is not in this build; `make rocksdb` installs it", name)
+		}
+		return absent
+	})
+	all := results{Command: "make bench", Sizes: c.Sizes, Figures: figures{}}
+	if len(os.Args) > 1 {
+		all.Command += " BENCHFLAGS='" + strings.Join(os.Args[1:], " ") + "'"
+	}
+	if all.Hardware, err = describeHardware(); err != nil {
+		return err
+	}
+	if c.peers != "" {
+		if err := all.addPeers(c.peers); err != nil {
+			return err
+		}
+	}
+	if c.ProfileDir != "" {
+		if err := os.MkdirAll(c.ProfileDir, 0o755); err != nil {
+			return err
+		}
+	}
+	scratch, err := os.MkdirTemp(c.Dir, "stele-bench-")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(scratch)) }()
+	c.Dir = filepath.Join(scratch, "db")
+
+	for _, j := range c.jobs() {
+		start := time.Now()
+		measured, err := runInChild(j)
+		if err != nil {
+			return fmt.Errorf("%s %s %s: %w", j.Shape, j.mainCase(), j.Engine, err)
+		}
+		log.Printf("%s %s %s: %.1f s", j.Shape, j.mainCase(), j.Engine, time.Since(start).Seconds())
+		maps.Copy(all.Figures, measured)
+		if c.save != "" { // after each job, so that a run cut short keeps what it has
+			if err := all.save(c.save); err != nil {
+				return err
+			}
+		}
+	}
+	report{all, os.Stdout, c.Cases, c.Rows}.write(c.shapes)
+	return nil
+}
+
+func runInChild(j job) (measured figures, err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	encoded, err := json.Marshal(j)
+	if err != nil {
+		return nil, err
+	}
+	child := exec.Command(self)
+	child.Env = append(os.Environ(), jobVariable+"="+string(encoded))
+	child.Stderr = os.Stderr
+	output, err := child.Output()
+	if err != nil {
+		return nil, err
+	}
+	err = json.Unmarshal(output, &measured)
+	return measured, err
+}

@@ -1,0 +1,5 @@
+//go:build !rocksdb
+
+package store
+
+var openRocksDB func(string, Options) (Store, error)
