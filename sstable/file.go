@@ -19,9 +19,9 @@ type File struct {
 	Seed uint32 // of its checksums
 	// Cache is shared by all the files of a store.
 	Cache *cache.Cache
-	// Uncached says that no page cache lies under Data, so reads should be
-	// aligned and, when they run in sequence, large.
-	Uncached bool
+	// ReadAhead is set when no page cache lies under Data. Reads are then
+	// aligned and, while they run in sequence, grow by up to this much.
+	ReadAhead int64
 }
 
 func (f *File) corrupt(offset int64, reason string) error {
@@ -38,10 +38,7 @@ type Window struct {
 	aligned bool
 }
 
-const (
-	minReadAhead = 16 << 10
-	maxReadAhead = 256 << 10
-)
+const minReadAhead = 16 << 10
 
 // Reset forgets the file and keeps the memory.
 func (w *Window) Reset() { w.file, w.buffer = nil, trimmed(w.buffer) }
@@ -55,9 +52,9 @@ func (w *Window) read(f *File, h Handle) ([]byte, error) {
 	if w.file == f && start >= w.start && end <= buffered {
 		return w.buffer[start-w.start : end-w.start], nil
 	}
-	if f.Uncached {
+	if f.ReadAhead > 0 {
 		if w.file == f && start >= w.start && start <= buffered+minReadAhead {
-			w.ahead = min(max(2*w.ahead, minReadAhead), maxReadAhead)
+			w.ahead = min(max(2*w.ahead, minReadAhead), f.ReadAhead)
 		} else {
 			w.ahead = 0
 		}

@@ -109,6 +109,9 @@ func (w *Writer) AddHash(hash uint64) {
 // Size returns the bytes of the finished data blocks.
 func (w *Writer) Size() int64 { return w.frames.offset }
 
+// LastKey returns the key last added to a section.
+func (w *Writer) LastKey(section Section) []byte { return w.sections[section].data.lastKey }
+
 // Stats describes a section; Bytes is complete after Flush.
 func (w *Writer) Stats(section Section) SectionStats { return w.sections[section].stats }
 

@@ -172,3 +172,12 @@ func (e *Edit) validate() error {
 	}
 	return nil
 }
+
+// TableProperties is what a table file says of itself, so that it can be read
+// without the manifest. Table.Size is zero there.
+type TableProperties struct {
+	Tree     oplog.TreeID `json:"tree"`
+	TreeName string       `json:"treeName"`
+	Kind     string       `json:"kind,omitempty"`
+	Table    *Table       `json:"table"`
+}

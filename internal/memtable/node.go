@@ -13,7 +13,7 @@ import (
 // address points into an arena. It is a number so that nodes hold no Go pointers.
 type address = uint64
 
-func at[T record | node | inner](a address) *T { return (*T)(unsafe.Add(nil, a)) }
+func at[T record | node | inner](a address) *T { return *(**T)(unsafe.Pointer(&a)) }
 
 func addressOf[T record | node](p *T) address { return address(uintptr(unsafe.Pointer(p))) }
 

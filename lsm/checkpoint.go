@@ -1,0 +1,128 @@
+package lsm
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"github.com/stele/stele/internal/filestore"
+	"github.com/stele/stele/internal/manifest"
+	"github.com/stele/stele/internal/vfs"
+	"github.com/stele/stele/wal"
+)
+
+// Checkpoint makes dir, which must be new or empty, a store with every commit
+// so far. Files are hard-linked where that works and copied elsewhere. Writers
+// go on meanwhile. The checkpoint of an in-memory store goes to the disk.
+func (db *DB) Checkpoint(dir string) error {
+	if err := db.checkpoint(dir); err != nil {
+		return fmt.Errorf("checkpoint to %s: %w", dir, err)
+	}
+	return nil
+}
+
+func (db *DB) checkpoint(dir string) error {
+	frozen, err := db.freeze()
+	if err != nil {
+		return err
+	}
+	defer frozen.release()
+	disk := db.disk.FS
+	if db.opts.InMemory {
+		disk = vfs.OS{}
+	}
+	if err := disk.MkdirAll(dir); err != nil {
+		return err
+	}
+	if names, err := disk.List(dir); err != nil {
+		return err
+	} else if len(names) > 0 {
+		return fmt.Errorf("%w: the directory is not empty", ErrInvalid)
+	}
+	target := filestore.New(filestore.Options{FS: disk, Dir: dir, Write: vfs.Buffered})
+	for _, name := range frozen.files {
+		from := filepath.Join(db.dir, name)
+		// A log may not have been synced, and its copy must be.
+		if db.opts.InMemory || frozen.isLog(name) || disk.Link(from, target.Path(name)) != nil {
+			if err := copyFile(db.disk, from, target, name); err != nil {
+				return err
+			}
+		}
+	}
+	return manifest.Write(disk, dir, frozen.state)
+}
+
+func copyFile(disk vfs.FS, from string, target *filestore.Local, name string) (err error) {
+	source, err := disk.Open(from, vfs.Buffered)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, source.Close()) }()
+	size, err := source.Size()
+	if err != nil {
+		return err
+	}
+	w, err := target.Create(name)
+	if err != nil {
+		return err
+	}
+	if _, err := io.CopyN(w, io.NewSectionReader(source, 0, size), size); err != nil {
+		w.Abort()
+		return err
+	}
+	return w.Finish()
+}
+
+// frozenStore is a whole store as of one commit, whose files stay until release.
+type frozenStore struct {
+	state *manifest.State
+	files []string // all that it needs besides a manifest
+	views []*view
+}
+
+func (f *frozenStore) isLog(name string) bool { return filepath.Ext(name) == ".log" }
+
+func (f *frozenStore) release() {
+	for _, v := range f.views {
+		v.release(plainHold)
+	}
+}
+
+func (db *DB) freeze() (*frozenStore, error) {
+	if !db.opts.ReadOnly {
+		if err := db.Flush(); err != nil {
+			return nil, err
+		}
+	}
+	db.editMu.Lock()
+	defer db.editMu.Unlock()
+	f := &frozenStore{state: &manifest.State{}}
+	edit := manifest.Edit{Progress: db.progress}
+	for _, t := range db.allTrees() {
+		v, _, err := t.acquire(plainHold)
+		if err != nil {
+			f.release()
+			return nil, err
+		}
+		f.views, edit.Put = append(f.views, v), append(edit.Put, v.state)
+	}
+	if !db.opts.ReadOnly {
+		edit.Log = nil
+	}
+	f.state.Apply(&edit)
+	f.files = slices.Sorted(maps.Keys(f.state.Files()))
+	if edit.Log != nil { // a read-only store cannot flush what it replayed
+		paths, err := wal.Segments(db.disk, db.dir, *edit.Log)
+		if err != nil {
+			f.release()
+			return nil, err
+		}
+		for _, path := range paths {
+			f.files = append(f.files, filepath.Base(path))
+		}
+	}
+	return f, nil
+}

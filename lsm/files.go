@@ -1,0 +1,226 @@
+package lsm
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/stele/stele/internal/base"
+	"github.com/stele/stele/internal/cache"
+	"github.com/stele/stele/internal/filestore"
+	"github.com/stele/stele/internal/manifest"
+	"github.com/stele/stele/sstable"
+)
+
+// How far reads run ahead when no page cache does it for them. A scan reads
+// many large-value files at once.
+const (
+	tableReadAhead = 256 << 10
+	valueReadAhead = 64 << 10
+)
+
+// liveFiles knows which files some view still uses, and deletes the others. The
+// cache lives as long as any view, so that a read can race Close safely.
+type liveFiles struct {
+	opts        *Options
+	store       fileStore
+	cache       *cache.Cache
+	incarnation uint64
+	counter     atomic.Uint32
+	wake        chan struct{} // tells the janitor that there is work
+
+	sweepMu sync.Mutex
+
+	mu     sync.Mutex
+	views  map[*view]struct{}
+	tables map[base.FileID]*tableFile
+	values map[base.FileID]*valueFile
+	unused []*storedFile
+	closed bool
+}
+
+type storedFile struct {
+	name string
+	data filestore.Reader
+	refs int // views of a table, or tables of a large-value file; guarded by liveFiles.mu
+}
+
+type tableFile struct {
+	storedFile
+	*manifest.Table
+	files  *liveFiles
+	values []*valueFile // as in Table.Values
+	reader atomic.Pointer[sstable.Reader]
+	listed int // slices of it in the manifest; guarded by liveFiles.mu
+}
+
+type valueFile struct {
+	storedFile
+	*sstable.ValueReader
+	id   base.FileID
+	live atomic.Int64 // bytes that the tables in the manifest refer to
+}
+
+func newLiveFiles(opts *Options, store fileStore) *liveFiles {
+	return &liveFiles{
+		opts: opts, store: store, cache: cache.New(opts.CacheSize), wake: make(chan struct{}, 1),
+		views: map[*view]struct{}{}, tables: map[base.FileID]*tableFile{}, values: map[base.FileID]*valueFile{},
+	}
+}
+
+func (f *liveFiles) newID() base.FileID {
+	return base.FileID{Incarnation: f.incarnation, Counter: f.counter.Add(1)}
+}
+
+func (f *liveFiles) stored(id base.FileID, t base.FileType) storedFile {
+	return storedFile{name: id.Name(t), data: f.store.Open(id.Name(t))}
+}
+
+func (f *liveFiles) describe(s *storedFile, id base.FileID, size, readAhead int64) sstable.File {
+	if !f.opts.DirectReads {
+		readAhead = 0
+	}
+	return sstable.File{Data: s.data, Name: f.store.Path(s.name), Size: size, Seed: id.Seed(), Cache: f.cache, ReadAhead: readAhead}
+}
+
+func (t *tableFile) open() (*sstable.Reader, error) {
+	if r := t.reader.Load(); r != nil {
+		return r, nil
+	}
+	r, err := sstable.Open(t.files.describe(&t.storedFile, t.ID, t.Size, tableReadAhead))
+	if err != nil {
+		return nil, err
+	}
+	t.reader.CompareAndSwap(nil, r)
+	return t.reader.Load(), nil
+}
+
+// table returns the file that meta describes. f.mu must be held.
+func (f *liveFiles) table(meta *manifest.Table) *tableFile {
+	if t := f.tables[meta.ID]; t != nil {
+		return t
+	}
+	t := &tableFile{storedFile: f.stored(meta.ID, base.TableFile), Table: meta, files: f}
+	for _, use := range meta.Values {
+		v := f.values[use.ID]
+		if v == nil {
+			v = &valueFile{storedFile: f.stored(use.ID, base.ValueFile), id: use.ID}
+			v.ValueReader = sstable.OpenValues(f.describe(&v.storedFile, use.ID, use.FileSize, valueReadAhead))
+			f.values[use.ID] = v
+		}
+		v.refs++
+		t.values = append(t.values, v)
+	}
+	f.tables[meta.ID] = t
+	return t
+}
+
+// hold keeps the files of v, building its runs unless it has inherited them.
+func (f *liveFiles) hold(v *view) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if v.runs == nil {
+		for i := range v.state.Runs {
+			v.runs = append(v.runs, newRun(&v.state.Runs[i], f.table))
+		}
+	}
+	for s := range v.slices {
+		s.table.refs++
+	}
+	f.views[v] = struct{}{}
+}
+
+// letGo undoes hold.
+func (f *liveFiles) letGo(v *view) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for s := range v.slices {
+		if s.table.refs--; s.table.refs > 0 {
+			continue
+		}
+		delete(f.tables, s.table.ID)
+		f.unused = append(f.unused, &s.table.storedFile)
+		for _, value := range s.table.values {
+			if value.refs--; value.refs == 0 {
+				delete(f.values, value.id)
+				f.unused = append(f.unused, &value.storedFile)
+			}
+		}
+	}
+	if delete(f.views, v); f.closed && len(f.views) == 0 {
+		f.cache.Close()
+	} else if len(f.unused) > 0 {
+		f.wakeJanitor()
+	}
+}
+
+func (f *liveFiles) wakeJanitor() {
+	select {
+	case f.wake <- struct{}{}:
+	default:
+	}
+}
+
+// list counts the slices of v as entering (1) or leaving (-1) the manifest.
+func (f *liveFiles) list(v *view, change int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for s := range v.slices {
+		t := s.table
+		if t.listed += change; t.listed == max(change, 0) {
+			for i, use := range t.Values {
+				t.values[i].live.Add(int64(change) * use.Bytes)
+			}
+		}
+	}
+}
+
+func (f *liveFiles) isListed(id base.FileID, t base.FileType) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return t == base.TableFile && f.tables[id] != nil && f.tables[id].listed > 0 ||
+		t == base.ValueFile && f.values[id] != nil && f.values[id].live.Load() > 0
+}
+
+// sweep deletes the files that no view uses.
+func (f *liveFiles) sweep() {
+	f.sweepMu.Lock()
+	defer f.sweepMu.Unlock()
+	f.mu.Lock()
+	unused, closed := f.unused, f.closed
+	f.unused = nil
+	f.mu.Unlock()
+	if closed {
+		return // these are no longer ours to delete
+	}
+	for _, file := range unused {
+		f.discard(file.name)
+		_ = file.data.Close() // nothing was written
+	}
+}
+
+// discard deletes a file that nothing names. If that fails, the next Open or Close does it.
+func (f *liveFiles) discard(name string) {
+	if err := f.store.Delete(name); err != nil {
+		f.opts.Logger.Warn("could not delete an unused file", "err", err)
+	}
+}
+
+func (f *liveFiles) openIterators() (n int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for v := range f.views {
+		n += v.iterators()
+	}
+	return n
+}
+
+func (f *liveFiles) close() {
+	f.sweepMu.Lock()
+	defer f.sweepMu.Unlock()
+	f.store.Close()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.closed = true; len(f.views) == 0 {
+		f.cache.Close()
+	}
+}

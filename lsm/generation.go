@@ -1,0 +1,98 @@
+package lsm
+
+import (
+	"bytes"
+	"sync/atomic"
+
+	"github.com/stele/stele/internal/base"
+	"github.com/stele/stele/internal/memtable"
+	"github.com/stele/stele/internal/oplog"
+	"github.com/stele/stele/wal"
+)
+
+// generation is the memtables of all the trees that were written during one
+// stretch of the log. They are flushed in one edit, so the files always hold a
+// prefix of whole commits and the log before it can go without being synced.
+type generation struct {
+	arena     *memtable.Arena
+	memtables []*treeMemtable
+	holds     atomic.Int32 // the DB's, until it is flushed, and one for each view
+	// Set when it is sealed.
+	lastVersion Version
+	nextLog     wal.Start
+}
+
+type treeMemtable struct {
+	*memtable.Table
+	tree       *Tree
+	generation *generation
+	size       atomic.Int64 // of the keys and values
+}
+
+func newGeneration(size int64) *generation {
+	g := &generation{arena: memtable.NewArena(size)}
+	g.holds.Store(1)
+	return g
+}
+
+func (g *generation) release() {
+	if g != nil && g.holds.Add(-1) == 0 {
+		g.arena.Free()
+	}
+}
+
+// memtableOf returns where t's writes go. db.writeMu must be held.
+func (db *DB) memtableOf(t *Tree) *treeMemtable {
+	if t.memtable != nil {
+		return t.memtable
+	}
+	if db.active == nil {
+		db.active = newGeneration(db.opts.MemtableSize)
+	}
+	t.memtable = &treeMemtable{Table: db.active.arena.NewTable(), tree: t, generation: db.active}
+	db.active.memtables = append(db.active.memtables, t.memtable)
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	old := t.view.Load()
+	t.setView(&view{state: old.state, rules: old.rules, memtables: append([]*treeMemtable{t.memtable}, old.memtables...)})
+	return t.memtable
+}
+
+func (m *treeMemtable) apply(op *oplog.Op, version Version) {
+	m.size.Add(int64(len(op.Key) + len(op.Value)))
+	if op.Kind != base.KindDeleteRange {
+		m.Add(&base.Entry{Key: op.Key, Value: op.Value, Version: version, Kind: op.Kind}, m.tree.rules.Load().hash(op.Key))
+	} else if bytes.Compare(op.Key, op.Value) < 0 {
+		m.DeleteRange(op.Key, op.Value, version)
+	}
+}
+
+// seal hands the active generation to the flush, unless that is still busy with
+// the one before. db.writeMu must be held.
+func (db *DB) seal() error {
+	db.mu.Lock()
+	busy := db.sealed != nil
+	db.mu.Unlock()
+	if busy {
+		return nil
+	}
+	g := db.active
+	if g == nil {
+		db.full.Store(false)
+		return nil
+	}
+	var err error
+	if g.nextLog, err = db.log.Rotate(); err != nil {
+		return db.diskError(err)
+	}
+	g.lastVersion, db.active = db.lastVersion(), nil
+	for _, m := range g.memtables {
+		m.tree.memtable = nil
+	}
+	db.full.Store(false)
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	db.sealed = g
+	db.schedule()
+	return nil
+}

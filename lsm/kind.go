@@ -1,0 +1,89 @@
+package lsm
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/stele/stele/internal/base"
+	"github.com/stele/stele/sstable"
+)
+
+// Kind turns the settings that are stored with a tree into its behavior.
+type Kind func(settings []byte) (Behavior, error)
+
+// Behavior is what a kind of tree adds to plain keys and values. Each part is
+// optional, and each function may be called from several goroutines at once.
+type Behavior struct {
+	// Prefix returns the length of key's prefix, such as a row key. Filters
+	// hash prefixes, and files and splits are cut only between them. It is given
+	// arbitrary bytes, and returns len(key) if they hold no complete prefix.
+	// Every key that starts with a complete prefix has that prefix. It must never
+	// change for a stored tree. Without it, a key is its own prefix.
+	Prefix func(key []byte) int
+	// Merge appends to dst the combination of two values of key. It must be
+	// associative. An operand with no value before it is itself the value.
+	Merge func(dst, key, older, newer []byte) ([]byte, error)
+	// Expiry returns a filter for one pass of a compaction. Reads do not apply
+	// it, so an expired key stays visible until it is compacted.
+	Expiry func(now time.Time) ExpiryFilter
+	// ExpiryInterval is how long a file may go without meeting Expiry. Default a day.
+	ExpiryInterval time.Duration
+}
+
+// ExpiryFilter is shown live keys in ascending order and says which to drop. It
+// is not shown a key that changed after the oldest snapshot, within the tree's
+// history, or in data that the compaction does not read. A rule such as "keep
+// the first three" therefore never drops too much. The slices are valid only
+// during the call.
+type ExpiryFilter func(key []byte, value func() []byte) (drop bool)
+
+// rules are a tree's Behavior as the engine uses it.
+type rules struct {
+	Behavior
+	// unknown is set if Options.Kinds lacks the tree's kind. Its prefixes are
+	// then unknown too, so filters are neither built nor asked.
+	unknown error
+}
+
+func (o *Options) rulesFor(kind string, settings []byte) (*rules, error) {
+	if kind == "" {
+		return &rules{}, nil
+	}
+	makeBehavior := o.Kinds[kind]
+	if makeBehavior == nil {
+		return &rules{unknown: fmt.Errorf("%w: tree kind %q is not in Options.Kinds", ErrInvalid, kind)}, nil
+	}
+	b, err := makeBehavior(bytes.Clone(settings))
+	if err != nil {
+		return nil, fmt.Errorf("%w: settings of tree kind %q: %w", ErrInvalid, kind, err)
+	}
+	b.ExpiryInterval = cmp.Or(max(b.ExpiryInterval, 0), 24*time.Hour)
+	return &rules{Behavior: b}, nil
+}
+
+func (r *rules) prefix(key []byte) []byte {
+	if r.Prefix == nil {
+		return key
+	}
+	return key[:min(max(r.Prefix(key), 0), len(key))]
+}
+
+func (r *rules) hash(key []byte) uint64 { return sstable.Hash(r.prefix(key)) }
+
+// around returns the keys from first's prefix through last's.
+func (r *rules) around(first, last []byte) base.Span {
+	span := base.Span{Lower: bytes.Clone(r.prefix(first))}
+	if r.Prefix != nil {
+		span.Upper = base.PrefixEnd(r.prefix(last))
+	}
+	if span.Upper == nil {
+		span.Upper = base.Successor(last)
+	}
+	return span
+}
+
+// PrefixEnd returns the least key above all that start with prefix, or nil if
+// there is none.
+func PrefixEnd(prefix []byte) []byte { return base.PrefixEnd(prefix) }

@@ -1,0 +1,227 @@
+package lsm
+
+import (
+	"bytes"
+	"encoding/json"
+
+	"github.com/stele/stele/internal/base"
+	"github.com/stele/stele/internal/filestore"
+	"github.com/stele/stele/internal/manifest"
+	"github.com/stele/stele/sstable"
+)
+
+// output is the table that a rewriter writes, and the file for the large values
+// that it stores or moves. It is reused.
+type output struct {
+	db  *DB
+	job *rewriteJob
+
+	table      sstable.Writer
+	tableFile  lazyFile
+	values     sstable.ValueWriter
+	valuesFile lazyFile
+
+	meta       manifest.Table
+	uses       map[base.FileID]int // places in meta.Values
+	entries    int64
+	firstKey   []byte
+	firstRange []byte // the start of the first deleted range
+	rangeCount int
+	loader     valueLoader
+	ref        []byte
+}
+
+// lazyFile is created by its first write, since most jobs have no large values
+// and some have no output at all.
+type lazyFile struct {
+	store  fileStore
+	id     base.FileID
+	name   string
+	writer filestore.Writer
+	exists bool
+}
+
+func (f *lazyFile) Write(p []byte) (int, error) {
+	if f.writer == nil {
+		writer, err := f.store.Create(f.name)
+		if f.exists = true; err != nil {
+			return 0, err
+		}
+		f.writer = writer
+	}
+	return f.writer.Write(p)
+}
+
+func (f *lazyFile) finish(size int64, err error) (int64, error) {
+	if err == nil {
+		err, f.writer = f.writer.Finish(), nil
+	}
+	return size, err
+}
+
+func (o *output) reset(db *DB, job *rewriteJob, isBase bool) {
+	newFile := func(t base.FileType) lazyFile {
+		id := db.files.newID()
+		return lazyFile{store: db.files.store, id: id, name: id.Name(t)}
+	}
+	o.db, o.job, o.tableFile, o.valuesFile = db, job, newFile(base.TableFile), newFile(base.ValueFile)
+	o.meta, o.uses = manifest.Table{ID: o.tableFile.id, Written: db.now()}, nil
+	o.entries, o.firstKey, o.firstRange, o.rangeCount = 0, nil, nil, 0
+	o.table.Reset(&o.tableFile, sstable.WriterOptions{Seed: o.tableFile.id.Seed(), Codec: db.opts.codec(isBase), BlockSize: db.opts.BlockSize})
+	o.values.Reset(&o.valuesFile, o.valuesFile.id.Seed(), db.opts.codec(true))
+}
+
+// isFull also bounds the keys, since each takes memory until the filter is built.
+func (o *output) isFull() bool {
+	const leastEntrySize = 32
+	limit := o.job.sizeLimit
+	return limit > 0 && max(o.table.Size()+o.values.Size(), o.entries*leastEntrySize) >= limit
+}
+
+// add writes e, which comes from table or from memory, and may change it.
+func (o *output) add(section sstable.Section, e *base.Entry, table *tableFile) error {
+	if o.entries++; o.firstKey == nil {
+		o.firstKey = append([]byte{}, e.Key...)
+	}
+	o.meta.MaxVersion = max(o.meta.MaxVersion, e.Version)
+	if e.Kind == base.KindDelete && section == sstable.Present {
+		o.meta.Deletes++
+	} else if e.Kind == base.KindLarge || e.Kind == base.KindSet && len(e.Value) >= o.db.opts.LargeValueSize {
+		id, fileSize, h, err := o.placeValue(e, table)
+		if err != nil {
+			return err
+		}
+		place, known := o.uses[id]
+		if !known {
+			if o.uses == nil {
+				o.uses = map[base.FileID]int{}
+			}
+			place, o.uses[id] = len(o.meta.Values), len(o.meta.Values)
+			o.meta.Values = append(o.meta.Values, manifest.ValueUse{ID: id, FileSize: fileSize})
+		}
+		if o.meta.Values[place].Bytes += h.Size; section == sstable.History {
+			o.meta.History += h.Size
+		}
+		o.ref = appendValueRef(o.ref[:0], place, h)
+		e.Kind, e.Value = base.KindLarge, o.ref
+	}
+	return o.table.Add(section, e)
+}
+
+// placeValue returns where e's large value is from now on.
+func (o *output) placeValue(e *base.Entry, table *tableFile) (id base.FileID, fileSize int64, h sstable.Handle, err error) {
+	if e.Kind == base.KindSet {
+		h, err = o.values.Add(e.Value)
+		return o.valuesFile.id, 0, h, err
+	}
+	file, h, err := table.parseValueRef(e.Value)
+	if err != nil {
+		return id, 0, h, err
+	} else if !o.job.movesValues(file) {
+		return file.id, file.Size, h, nil
+	}
+	h, err = o.values.Copy(file.ValueReader, h, o.loader.windowFor(file))
+	return o.valuesFile.id, 0, h, err
+}
+
+// addRange writes a deleted range. Ranges must ascend.
+func (o *output) addRange(span base.Span, deletes []Version) error {
+	o.estimateHidden(span)
+	if o.firstRange == nil || !bytes.Equal(o.table.LastKey(sstable.Ranges), span.Lower) {
+		if err := o.table.Add(sstable.Ranges, &base.Entry{Key: span.Lower, Kind: base.KindDelete}); err != nil {
+			return err
+		}
+	}
+	if o.firstRange == nil {
+		o.firstRange = append([]byte{}, span.Lower...)
+	}
+	o.meta.MaxVersion = max(o.meta.MaxVersion, deletes[0])
+	for _, version := range deletes {
+		if err := o.table.Add(sstable.Ranges, &base.Entry{Key: span.Upper, Version: version, Kind: base.KindDelete}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// estimateHidden adds what a deleted range hides; of many ranges it measures a
+// sample. An older file that cannot be read must not stop a flush, so it counts as empty.
+func (o *output) estimateHidden(span base.Span) {
+	const exactRanges, sampleEvery = 256, 16
+	weight := int64(1)
+	if o.rangeCount++; o.rangeCount > exactRanges {
+		if weight = sampleEvery; o.rangeCount%sampleEvery != 0 {
+			return
+		}
+	}
+	size, _ := estimateSize(o.job.older, span)
+	o.meta.Hides += weight * size
+}
+
+func (o *output) finish(result *rewritten) (err error) {
+	if o.firstKey == nil && o.firstRange == nil {
+		return nil
+	}
+	o.table.Flush()
+	meta := o.meta
+	meta.Keys, meta.Ranges = o.table.Stats(sstable.Present).Keys, o.table.Stats(sstable.Ranges).Bytes
+	meta.History += o.table.Stats(sstable.History).Bytes
+	if n := len(o.job.older); n > 0 {
+		oldest := o.job.older[n-1]
+		meta.Hides += meta.Deletes * (oldest.size / max(oldest.keys, 1))
+	}
+	if place, used := o.uses[o.valuesFile.id]; used {
+		if result.bytes, err = o.valuesFile.finish(o.values.Finish()); err != nil {
+			return err
+		}
+		meta.Values[place].FileSize = result.bytes
+	}
+	state := o.job.view.state
+	properties, err := json.Marshal(manifest.TableProperties{Tree: state.ID, TreeName: state.Name, Kind: state.Kind, Table: &meta})
+	if err != nil {
+		return err
+	}
+	if meta.Size, err = o.tableFile.finish(o.table.Finish(properties)); err != nil {
+		return err
+	}
+	result.bytes += meta.Size
+	bounds := o.bounds().Intersect(base.Span{Lower: o.job.span.Lower, Upper: result.end})
+	result.slice = &manifest.Slice{Span: bounds, Table: &meta, Share: 1}
+	return nil
+}
+
+// bounds returns a span that holds the table's ranges and the whole of its prefixes.
+func (o *output) bounds() base.Span {
+	ranges := base.Span{Lower: o.firstRange, Upper: bytes.Clone(o.table.LastKey(sstable.Ranges))}
+	if o.firstKey == nil {
+		return ranges
+	}
+	last := o.table.LastKey(sstable.Present)
+	if other := o.table.LastKey(sstable.History); bytes.Compare(other, last) > 0 {
+		last = other
+	}
+	span := o.job.view.rules.around(o.firstKey, last)
+	if o.firstRange != nil && bytes.Compare(ranges.Lower, span.Lower) < 0 {
+		span.Lower = ranges.Lower
+	}
+	if bytes.Compare(ranges.Upper, span.Upper) > 0 {
+		span.Upper = ranges.Upper
+	}
+	return span
+}
+
+// close abandons what is unfinished and returns the names of the files that were created.
+func (o *output) close() (names []string) {
+	for _, f := range [...]*lazyFile{&o.valuesFile, &o.tableFile} {
+		if f.writer != nil {
+			f.writer.Abort()
+		}
+		if f.exists {
+			names = append(names, f.name)
+		}
+		*f = lazyFile{}
+	}
+	o.loader.close()
+	o.db, o.job = nil, nil
+	return names
+}

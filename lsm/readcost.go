@@ -1,0 +1,96 @@
+package lsm
+
+import (
+	"bytes"
+
+	"github.com/stele/stele/internal/base"
+)
+
+// Reads pay for compactions that writes alone would not cause. They report the
+// work that a compaction would have spared them, and one runs when that adds up
+// to its cost, which at most doubles the work of either choice. The unit is a
+// step: reading one entry.
+const (
+	// minWastedSteps in a row are worth reporting.
+	minWastedSteps = 32
+	// stepsPerCleanup is the cost of a small flush and compaction.
+	stepsPerCleanup = 100_000
+	// stepsPerSeek is the cost of seeking in one more run.
+	stepsPerSeek = 32
+	// stepsPerRewrite is the cost of compacting one key.
+	stepsPerRewrite = 8
+	seeksPerReport  = 1024
+)
+
+// cleanup asks for a compaction of keys whose dead versions slow reads down.
+type cleanup struct {
+	span  base.Span
+	after Version // the flush that it waits for
+}
+
+// wasteTracker remembers where an iterator met long stretches of dead entries.
+type wasteTracker struct {
+	steps       int
+	first, last []byte
+}
+
+func (w *wasteTracker) note(key []byte, steps int) {
+	if w.steps == 0 || bytes.Compare(key, w.first) < 0 {
+		w.first = append(w.first[:0], key...)
+	}
+	if w.steps == 0 || bytes.Compare(key, w.last) > 0 {
+		w.last = append(w.last[:0], key...)
+	}
+	w.steps += steps
+}
+
+func (w *wasteTracker) report(t *Tree, v *view) {
+	if w.steps > 0 {
+		t.noteWaste(v, w.steps, w.first, w.last)
+		w.steps = 0
+	}
+}
+
+// noteWaste reports steps wasted between two keys of view v.
+func (t *Tree) noteWaste(v *view, steps int, first, last []byte) {
+	db := t.db
+	if db.opts.ReadOnly || v.rules.unknown != nil || t.view.Load() != v ||
+		t.wastedSteps.Add(int64(steps)) < stepsPerCleanup {
+		return
+	}
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	if t.cleanup == nil {
+		t.cleanup = &cleanup{span: v.rules.around(first, last)}
+		if len(v.memtables) > 0 {
+			t.cleanup.after = db.lastVersion()
+			db.wantsFlush = true
+		}
+		db.markDue(t)
+		db.files.wakeJanitor()
+	}
+}
+
+// reportSeeks reports the seeks that had more than one run to search.
+func (c *cursor) reportSeeks() {
+	t, runs, seeks := c.tree, c.view.runs, c.seeks
+	if c.seeks = 0; len(runs) < 2 || c.filtered || t.db.opts.ReadOnly {
+		return
+	}
+	steps, cost := int64(seeks*(len(runs)-1)*stepsPerSeek), mergeCost(runs)
+	if total := t.seekSteps.Add(steps); total >= cost && total-steps < cost {
+		t.db.mu.Lock()
+		t.db.markDue(t)
+		t.db.schedule()
+		t.db.mu.Unlock()
+	}
+}
+
+// mergeCost is the steps that it takes to merge runs into one.
+func mergeCost(runs []*run) int64 {
+	cost := int64(stepsPerCleanup)
+	for _, r := range runs {
+		cost += r.keys * stepsPerRewrite
+	}
+	return cost
+}

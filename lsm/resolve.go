@@ -1,0 +1,199 @@
+package lsm
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/stele/stele/internal/base"
+	"github.com/stele/stele/sstable"
+)
+
+// resolver turns the versions of one key, newest first, into its value.
+type resolver struct {
+	at    Version // newer versions are invisible
+	floor Version // older versions are under a range delete
+
+	found bool
+	value []byte
+	large *tableFile // if set, value is only a reference in this table
+	steps int        // versions that were read without settling anything
+
+	operands operands
+	values   valueLoader
+	loaded   []byte
+}
+
+func (r *resolver) begin(floor Version) {
+	r.floor, r.found, r.large = floor, false, nil
+	r.operands.reset()
+}
+
+// offer takes the next version, from table or a memtable, and reports whether it settles the key.
+func (r *resolver) offer(e *base.Entry, table *tableFile) bool {
+	switch {
+	case e.Version > r.at:
+		return false
+	case e.Version < r.floor || e.Kind == base.KindDelete:
+		return true
+	case e.Kind == base.KindMerge:
+		r.operands.add(e.Value, e.Version)
+		r.steps++
+		return false
+	case e.Kind == base.KindLarge:
+		r.large = table
+	}
+	r.found, r.value = true, e.Value
+	return true
+}
+
+// finish folds the merge operands, if there were any.
+func (r *resolver) finish(key []byte, rules *rules) error {
+	if r.operands.isEmpty() {
+		return nil
+	}
+	if r.found {
+		if err := r.load(); err != nil {
+			return err
+		}
+		r.operands.add(r.value, 0)
+	}
+	var err error
+	r.value, err = r.operands.fold(key, rules)
+	r.found = err == nil
+	return err
+}
+
+// load replaces a reference to a large value with the value.
+func (r *resolver) load() (err error) {
+	if r.large != nil {
+		r.loaded, err = r.values.append(r.loaded[:0], r.large, r.value)
+		r.value, r.large = r.loaded, nil
+	}
+	return err
+}
+
+const maxIdleBuffer = 256 << 10
+
+func (r *resolver) close() {
+	r.value, r.large, r.steps = nil, nil, 0
+	r.values.close()
+	if cap(r.loaded)+cap(r.operands.data) > maxIdleBuffer {
+		r.loaded, r.operands = nil, operands{}
+	}
+}
+
+// operands collects the inputs of a merge, newest first.
+type operands struct {
+	valueList
+	versions []Version
+	rounds   [2]valueList
+}
+
+type valueList struct {
+	data []byte
+	ends []int
+}
+
+func (l *valueList) at(i int) []byte {
+	start := 0
+	if i > 0 {
+		start = l.ends[i-1]
+	}
+	return l.data[start:l.ends[i]:l.ends[i]]
+}
+
+func (o *operands) reset() { o.data, o.ends, o.versions = o.data[:0], o.ends[:0], o.versions[:0] }
+
+func (o *operands) isEmpty() bool { return len(o.ends) == 0 }
+
+func (o *operands) add(value []byte, version Version) {
+	o.data = append(o.data, value...)
+	o.ends, o.versions = append(o.ends, len(o.data)), append(o.versions, version)
+}
+
+// fold merges neighbors in rounds, so that operands which add up in size are
+// not copied once for each of them. It leaves the operands as they were.
+func (o *operands) fold(key []byte, rules *rules) ([]byte, error) {
+	if rules.unknown != nil {
+		return nil, rules.unknown
+	}
+	in := &o.valueList
+	for round := 0; len(in.ends) > 1; round++ {
+		if rules.Merge == nil {
+			return nil, fmt.Errorf("%w: key %.64q needs a merge function", ErrInvalid, string(key))
+		}
+		out := &o.rounds[round%2]
+		out.data, out.ends = out.data[:0], out.ends[:0]
+		for i := 0; i < len(in.ends); i += 2 {
+			free := out.data[len(out.data):]
+			merged, err := in.at(i), error(nil)
+			if i+1 < len(in.ends) {
+				merged, err = rules.Merge(free, key, in.at(i+1), merged)
+			}
+			if err != nil {
+				return nil, fmt.Errorf("merge key %.64q: %w", string(key), err)
+			}
+			out.data = append(out.data, merged...)
+			out.ends = append(out.ends, len(out.data))
+		}
+		in = out
+	}
+	return in.at(0), nil
+}
+
+// valueLoader reads large values. A table refers to one by the file's place in
+// its own list, then a handle.
+type valueLoader struct {
+	window sstable.Window
+	// A scan reads each file in order but many files in turn, so under direct
+	// reads each has its own window to read ahead in.
+	windows map[*valueFile]*sstable.Window
+	loads   int
+}
+
+const (
+	maxValueWindows = 64
+	loadsBeforeScan = 32
+)
+
+func appendValueRef(dst []byte, file int, h sstable.Handle) []byte {
+	return h.Append(binary.AppendUvarint(dst, uint64(file)))
+}
+
+func (t *tableFile) parseValueRef(ref []byte) (*valueFile, sstable.Handle, error) {
+	file, n := binary.Uvarint(ref)
+	if n <= 0 || file >= uint64(len(t.values)) {
+		return nil, sstable.Handle{}, &CorruptError{File: t.name, Reason: "a reference to a large value is malformed"}
+	}
+	return t.values[file], sstable.ParseHandle(ref[n:]), nil
+}
+
+func (l *valueLoader) append(dst []byte, table *tableFile, ref []byte) ([]byte, error) {
+	file, h, err := table.parseValueRef(ref)
+	if err != nil {
+		return dst, err
+	}
+	return file.Append(dst, h, l.windowFor(file))
+}
+
+func (l *valueLoader) windowFor(file *valueFile) *sstable.Window {
+	if l.loads++; file.ReadAhead == 0 || l.loads < loadsBeforeScan {
+		return &l.window
+	}
+	w := l.windows[file]
+	if w == nil {
+		if l.windows == nil || len(l.windows) == maxValueWindows {
+			l.windows = map[*valueFile]*sstable.Window{}
+		}
+		w = &sstable.Window{}
+		l.windows[file] = w
+	}
+	return w
+}
+
+func (l *valueLoader) close() {
+	if l.loads > 0 {
+		l.window.Reset()
+		l.windows, l.loads = nil, 0
+	}
+}

@@ -1,0 +1,145 @@
+package lsm
+
+import (
+	"math"
+	"sync/atomic"
+
+	"github.com/stele/stele/internal/base"
+	"github.com/stele/stele/internal/manifest"
+)
+
+// view is the memtables and files that make up a tree for a while. It never
+// changes, and it keeps them alive until its last holder releases it.
+type view struct {
+	files     *liveFiles
+	state     *manifest.Tree
+	rules     *rules
+	memtables []*treeMemtable // newest first
+	runs      []*run          // newest first
+	since     Version         // when it was installed
+	_         [64]byte
+	holds     atomic.Int64
+	_         [56]byte
+}
+
+// hold is a weight in view.holds, chosen so that iterators can be counted.
+type hold int64
+
+const (
+	plainHold    hold = 1
+	iteratorHold hold = 1 << 32
+	// released stays negative whatever late holders add to it.
+	released = math.MinInt64
+)
+
+func (v *view) release(h hold) {
+	if v.holds.Add(-int64(h)) == 0 && v.holds.CompareAndSwap(0, released) {
+		for _, m := range v.memtables {
+			m.generation.release()
+		}
+		v.files.letGo(v)
+	}
+}
+
+func (v *view) iterators() int { return int(max(v.holds.Load(), 0) / int64(iteratorHold)) }
+
+func (v *view) slices(yield func(*slice) bool) {
+	for _, r := range v.runs {
+		for i := range r.slices {
+			if !yield(&r.slices[i]) {
+				return
+			}
+		}
+	}
+}
+
+// acquire holds the tree's view and returns a version for which it is complete:
+// it has every commit up to it, and has compacted away nothing visible at it.
+func (t *Tree) acquire(h hold) (*view, Version, error) {
+	for {
+		v := t.view.Load()
+		if v == nil {
+			return nil, 0, t.goneError()
+		}
+		if v.holds.Add(int64(h)) < 0 {
+			continue
+		}
+		version := t.db.lastVersion()
+		if t.view.Load() == v {
+			return v, version, nil
+		}
+		v.release(h)
+	}
+}
+
+// setView replaces the tree's view; nil ends the tree. db.mu must be held.
+func (t *Tree) setView(next *view) {
+	files, old := t.db.files, t.view.Load()
+	sameFiles := old != nil && next != nil && old.state == next.state
+	if next != nil {
+		if next.files, next.since = files, t.db.lastVersion(); sameFiles {
+			next.runs = old.runs
+		}
+		next.holds.Store(int64(plainHold))
+		for _, m := range next.memtables {
+			m.generation.holds.Add(1)
+		}
+		if files.hold(next); !sameFiles {
+			files.list(next, 1)
+		}
+		t.rules.Store(next.rules)
+		t.runCount.Store(int32(len(next.runs)))
+	}
+	if t.view.Store(next); old != nil {
+		if !sameFiles {
+			files.list(old, -1)
+		}
+		old.release(plainHold)
+	}
+}
+
+// run is a manifest.Run with its files.
+type run struct {
+	*manifest.Run
+	slices     []slice
+	uppers     base.KeyIndex
+	hasRanges  bool
+	historyEnd Version // reads from this version on need no history section
+	size       int64   // large values included
+	keys       int64
+}
+
+type slice struct {
+	*manifest.Slice
+	table *tableFile
+}
+
+// isTrimmed reports whether the table may hold keys outside the bounds.
+func (s *slice) isTrimmed() bool { return s.Share < 1 }
+
+func newRun(state *manifest.Run, table func(*manifest.Table) *tableFile) *run {
+	r := &run{Run: state, slices: make([]slice, len(state.Slices))}
+	uppers := make([][]byte, len(state.Slices))
+	for i := range state.Slices {
+		s := &state.Slices[i]
+		r.slices[i], uppers[i] = slice{Slice: s, table: table(s.Table)}, s.Upper
+		r.hasRanges = r.hasRanges || s.Table.Ranges > 0
+		if s.Table.History > 0 {
+			r.historyEnd = max(r.historyEnd, s.Table.MaxVersion)
+		}
+		r.size += s.Scale(s.Table.TotalSize())
+		r.keys += s.Scale(s.Table.Keys)
+	}
+	r.uppers = base.NewKeyIndex(uppers)
+	return r
+}
+
+// within returns the slices that overlap span.
+func (r *run) within(span base.Span) []slice {
+	from := r.uppers.FirstAbove(span.Lower)
+	to := from
+	for to < len(r.slices) && span.EndsAfter(r.slices[to].Lower) {
+		to++
+	}
+	return r.slices[from:to]
+}
