@@ -157,6 +157,9 @@ func (db *DB) resume() error {
 		recovered = newGeneration(0)
 	}
 	recovered.lastVersion = db.lastVersion()
+	for _, m := range recovered.memtables {
+		m.tree.memtable = nil
+	}
 	db.active, db.sealed, db.recovering = nil, recovered, true
 	db.full.Store(true)
 	db.startJanitor()
