@@ -1,9 +1,7 @@
 package lsm
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -44,32 +42,27 @@ func (db *DB) checkpoint(dir string) error {
 	}
 	target := filestore.New(filestore.Options{FS: disk, Dir: dir, Write: vfs.Buffered})
 	for _, name := range frozen.files {
-		from := filepath.Join(db.dir, name)
-		// A log may not have been synced, and its copy must be.
-		if db.opts.InMemory || frozen.isLog(name) || disk.Link(from, target.Path(name)) != nil {
-			if err := copyFile(db.disk, from, target, name); err != nil {
+		if from := filepath.Join(db.dir, name); db.opts.InMemory || disk.Link(from, target.Path(name)) != nil {
+			if err := copyFile(db.disk, from, target); err != nil {
 				return err
 			}
+		}
+	}
+	// A log may not have been synced, and its copy must be.
+	for _, path := range frozen.logs {
+		if err := copyFile(db.disk, path, target); err != nil {
+			return err
 		}
 	}
 	return manifest.Write(disk, dir, frozen.state)
 }
 
-func copyFile(disk vfs.FS, from string, target *filestore.Local, name string) (err error) {
-	source, err := disk.Open(from, vfs.Buffered)
+func copyFile(disk vfs.FS, from string, target *filestore.Local) error {
+	w, err := target.Create(filepath.Base(from))
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, source.Close()) }()
-	size, err := source.Size()
-	if err != nil {
-		return err
-	}
-	w, err := target.Create(name)
-	if err != nil {
-		return err
-	}
-	if _, err := io.CopyN(w, io.NewSectionReader(source, 0, size), size); err != nil {
+	if err := readWhole(disk, from, w); err != nil {
 		w.Abort()
 		return err
 	}
@@ -79,11 +72,10 @@ func copyFile(disk vfs.FS, from string, target *filestore.Local, name string) (e
 // frozenStore is a whole store as of one commit, whose files stay until release.
 type frozenStore struct {
 	state *manifest.State
-	files []string // all that it needs besides a manifest
+	files []string // the names of its tables and large-value files, sorted
+	logs  []string // the paths of its log's segments
 	views []*view
 }
-
-func (f *frozenStore) isLog(name string) bool { return filepath.Ext(name) == ".log" }
 
 func (f *frozenStore) release() {
 	for _, v := range f.views {
@@ -115,13 +107,10 @@ func (db *DB) freeze() (*frozenStore, error) {
 	f.state.Apply(&edit)
 	f.files = slices.Sorted(maps.Keys(f.state.Files()))
 	if edit.Log != nil { // a read-only store cannot flush what it replayed
-		paths, err := wal.Segments(db.disk, db.dir, *edit.Log)
-		if err != nil {
+		var err error
+		if f.logs, err = wal.Segments(db.disk, db.dir, *edit.Log); err != nil {
 			f.release()
 			return nil, err
-		}
-		for _, path := range paths {
-			f.files = append(f.files, filepath.Base(path))
 		}
 	}
 	return f, nil

@@ -105,6 +105,9 @@ func (db *DB) readManifest(names []string) (*manifest.State, error) {
 	missing := func(name string) error {
 		return &CorruptError{File: filepath.Join(db.dir, name), Reason: "the file is missing"}
 	}
+	if err := manifest.CheckMarks(names, db.opts.ReadOnly); err != nil {
+		return nil, err
+	}
 	if slices.Contains(names, manifest.FileName) {
 		state, err := manifest.Load(db.disk, db.dir)
 		if err != nil {
@@ -125,7 +128,7 @@ func (db *DB) readManifest(names []string) (*manifest.State, error) {
 	}
 	// The manifest comes first, so that files without one always mean damage.
 	state := &manifest.State{}
-	state.Apply(&manifest.Edit{Progress: manifest.Progress{NextTree: defaultTreeID + 1}, Put: []*manifest.Tree{{ID: defaultTreeID}}})
+	state.Apply(&manifest.Edit{Progress: manifest.Progress{Created: db.wallClock(), NextTree: defaultTreeID + 1}, Put: []*manifest.Tree{{ID: defaultTreeID}}})
 	return state, manifest.Write(db.disk, db.dir, state)
 }
 

@@ -176,8 +176,9 @@ func (o *output) finish(result *rewritten) (err error) {
 		}
 		meta.Values[place].FileSize = result.bytes
 	}
-	state := o.job.view.state
-	properties, err := json.Marshal(manifest.TableProperties{Tree: state.ID, TreeName: state.Name, Kind: state.Kind, Table: &meta})
+	tree := *o.job.view.state
+	tree.Runs = nil
+	properties, err := json.Marshal(manifest.TableProperties{Tree: tree, Table: &meta})
 	if err != nil {
 		return err
 	}

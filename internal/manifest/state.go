@@ -18,6 +18,8 @@ import (
 
 // Progress is what the manifest knows of the store as a whole.
 type Progress struct {
+	// Created tells stores apart, so that a backup of one never replaces another's.
+	Created     base.Version `json:"created,omitempty"`
 	Incarnation uint64       `json:"incarnation"`
 	LastVersion base.Version `json:"lastVersion"` // no table holds a higher one
 	NextTree    oplog.TreeID `json:"nextTree"`
@@ -176,8 +178,6 @@ func (e *Edit) validate() error {
 // TableProperties is what a table file says of itself, so that it can be read
 // without the manifest. Table.Size is zero there.
 type TableProperties struct {
-	Tree     oplog.TreeID `json:"tree"`
-	TreeName string       `json:"treeName"`
-	Kind     string       `json:"kind,omitempty"`
-	Table    *Table       `json:"table"`
+	Tree  Tree   `json:"tree"` // without its runs
+	Table *Table `json:"table"`
 }
