@@ -72,10 +72,10 @@ func (it *Iter) BlockHandle() Handle { return ParseHandle(it.index.Value) }
 func (it *Iter) failed() bool { return it.err != nil || it.malformed || it.index.malformed }
 
 func (it *Iter) loadPartition(i int) bool {
-	if i == it.partition {
-		return true
-	} else if i < 0 || i >= len(it.section.partitions) {
+	if i < 0 || i >= len(it.section.partitions) {
 		return false
+	} else if i == it.partition {
+		return true
 	}
 	p, file := &it.section.partitions[i], &it.reader.File
 	it.partition, it.block = i, -1
