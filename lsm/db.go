@@ -184,6 +184,9 @@ func (db *DB) diskError(err error) error {
 	return err
 }
 
+// ReadOnly reports whether the store was opened with Options.ReadOnly.
+func (db *DB) ReadOnly() bool { return db.opts.ReadOnly }
+
 // DefaultTree returns the tree that the DB's own reads and writes act on. It is
 // of no kind and cannot be split or dropped.
 func (db *DB) DefaultTree() *Tree { return db.defaultTree }
