@@ -30,22 +30,27 @@ const (
 func Read(disk vfs.FS, path string, visit func(wal.Record, *Edit) error) error {
 	empty := true
 	err := wal.Replay(disk, []string{path}, 0, func(r wal.Record) error {
-		var e Edit
-		err := json.Unmarshal(r.Payload, &e)
-		if err == nil {
-			err = e.validate()
-		}
+		e, err := ParseEdit(r.Payload)
 		if err != nil {
 			return &base.CorruptError{File: path, Offset: r.Offset, Reason: err.Error()}
 		}
 		empty = false
-		return visit(r, &e)
+		return visit(r, e)
 	})
 	if err == nil && empty {
 		// The first record was synced before the file got its name, so it is never torn.
 		return &base.CorruptError{File: path, Reason: "the first record is unreadable"}
 	}
 	return err
+}
+
+// ParseEdit reads the payload of one record.
+func ParseEdit(payload []byte) (*Edit, error) {
+	var e Edit
+	if err := json.Unmarshal(payload, &e); err != nil {
+		return nil, err
+	}
+	return &e, e.validate()
 }
 
 // Load returns the state stored in dir, or fs.ErrNotExist.
