@@ -1,0 +1,57 @@
+package keyspace
+
+import "github.com/stele/stele/lsm"
+
+// Has reports whether the table holds key.
+func (t *Table) Has(key []byte) (bool, error) {
+	for {
+		tablets := t.tablets.Load()
+		found, err := (*tablets)[tablets.find(key)].tree.Has(key)
+		if err == nil {
+			return found, nil
+		}
+		if err := t.reroute(tablets, err); err != nil {
+			return false, err
+		}
+	}
+}
+
+// Row returns an iterator over the keys of one whole prefix, which no split divides.
+func (t *Table) Row(prefix []byte) (*lsm.Iter, error) {
+	it, _, err := t.open(lsm.IterOptions{Prefix: prefix}, layout.find, prefix)
+	return it, err
+}
+
+// Head returns an iterator over the part of [lower, upper) that its first
+// tablet holds, and the lower bound of the rest, which is nil if there is no
+// rest. An empty bound is no bound.
+func (t *Table) Head(lower, upper []byte) (it *lsm.Iter, rest []byte, err error) {
+	it, tablet, err := t.open(lsm.IterOptions{Lower: lower, Upper: upper}, layout.find, lower)
+	if err != nil || tablet.reaches(upper) {
+		return it, nil, err
+	}
+	return it, tablet.Upper, nil
+}
+
+// Tail is Head for the range's last tablet; rest is an upper bound.
+func (t *Table) Tail(lower, upper []byte) (it *lsm.Iter, rest []byte, err error) {
+	it, tablet, err := t.open(lsm.IterOptions{Lower: lower, Upper: upper}, layout.findLast, upper)
+	if err != nil || string(tablet.Lower) <= string(lower) {
+		return it, nil, err
+	}
+	return it, tablet.Lower, nil
+}
+
+func (t *Table) open(opts lsm.IterOptions, find func(layout, []byte) int, key []byte) (*lsm.Iter, *Tablet, error) {
+	for {
+		tablets := t.tablets.Load()
+		tablet := (*tablets)[find(*tablets, key)]
+		it := tablet.tree.NewIter(opts)
+		if it.Err() == nil {
+			return it, tablet, nil
+		}
+		if err := t.reroute(tablets, it.Close()); err != nil {
+			return nil, nil, err
+		}
+	}
+}

@@ -1,0 +1,195 @@
+package keyspace
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"sort"
+	"sync"
+	"sync/atomic"
+
+	"github.com/stele/stele/lsm"
+)
+
+// Tablet holds a table's keys in [Lower, Upper). An empty bound is no bound.
+type Tablet struct {
+	Lower, Upper []byte
+
+	tree *lsm.Tree
+	// splitFailedAt is the size at which the tablet last could not be split.
+	splitFailedAt atomic.Int64
+}
+
+// Size returns about how many bytes the tablet stores.
+func (t *Tablet) Size() int64 { return t.tree.Size() }
+
+func (t *Tablet) endsAfter(key []byte) bool {
+	return len(t.Upper) == 0 || bytes.Compare(key, t.Upper) < 0
+}
+
+// reaches reports whether the tablet ends at or after bound, where empty is no bound.
+func (t *Tablet) reaches(bound []byte) bool {
+	return len(t.Upper) == 0 || len(bound) > 0 && bytes.Compare(bound, t.Upper) <= 0
+}
+
+// layout is a table's tablets in order. It is replaced, never changed.
+type layout []*Tablet
+
+func newLayout(trees []*lsm.Tree) layout {
+	tablets := make(layout, len(trees))
+	for i, tree := range trees {
+		spec := tree.Spec()
+		tablets[i] = &Tablet{Lower: spec.Lower, Upper: spec.Upper, tree: tree}
+	}
+	return tablets
+}
+
+func (l layout) coversAllOnce() bool {
+	var edge []byte
+	for i, tablet := range l {
+		if !bytes.Equal(tablet.Lower, edge) || i > 0 && len(edge) == 0 {
+			return false
+		}
+		edge = tablet.Upper
+	}
+	return len(edge) == 0
+}
+
+// find returns the index of the tablet that holds key.
+func (l layout) find(key []byte) int {
+	return sort.Search(len(l)-1, func(i int) bool { return l[i].endsAfter(key) })
+}
+
+// findLast returns the index of the tablet that holds the keys just below bound.
+func (l layout) findLast(bound []byte) int {
+	return sort.Search(len(l)-1, func(i int) bool { return l[i].reaches(bound) })
+}
+
+func (l layout) trees() []*lsm.Tree {
+	trees := make([]*lsm.Tree, len(l))
+	for i, tablet := range l {
+		trees[i] = tablet.tree
+	}
+	return trees
+}
+
+// Table is a sorted map cut into tablets. It is safe for concurrent use.
+type Table struct {
+	dir       *Directory
+	id        TableID
+	tablets   atomic.Pointer[layout]
+	splitting atomic.Bool
+
+	// mu is held while the table's trees are edited. Readers and writers take it
+	// only after finding a tree gone, to wait for its successors.
+	mu      sync.Mutex
+	named   uint64 // the highest tablet number so far
+	dropped bool
+}
+
+// ID returns the id that the table was made with.
+func (t *Table) ID() TableID { return t.id }
+
+// Tablets returns the present tablets in order. The caller must not change them.
+func (t *Table) Tablets() []*Tablet { return *t.tablets.Load() }
+
+// Size returns about how many bytes the table stores.
+func (t *Table) Size() int64 {
+	var size int64
+	for _, tablet := range t.Tablets() {
+		size += tablet.Size()
+	}
+	return size
+}
+
+// Settings returns what Create or Configure last gave the table's trees.
+func (t *Table) Settings() []byte {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.Tablets()[0].tree.Spec().Settings
+}
+
+// Configure replaces the settings of every tablet in one durable step.
+func (t *Table) Configure(settings []byte) error {
+	return t.edit(func(trees []*lsm.Tree) error { return t.dir.db.ConfigureTrees(settings, trees...) })
+}
+
+// Clone durably makes a new table of this one's present contents, sharing its files.
+func (t *Table) Clone(id TableID) (*Table, error) {
+	clone := &Table{dir: t.dir, id: id}
+	return clone, t.edit(func(trees []*lsm.Tree) error {
+		names := make([]string, len(trees))
+		for i := range names {
+			names[i] = clone.nextName()
+		}
+		_, err := clone.start(t.dir.db.CloneTrees(trees, names))
+		return err
+	})
+}
+
+// Drop discards the table in one durable step.
+func (t *Table) Drop() error {
+	return t.edit(func(trees []*lsm.Tree) error {
+		err := t.dir.db.DropTrees(trees...)
+		t.dropped = err == nil
+		return err
+	})
+}
+
+// Compact rewrites every tablet, which applies its expiry filter.
+func (t *Table) Compact() error {
+	for from := []byte(nil); ; {
+		tablets := t.tablets.Load()
+		tablet := (*tablets)[tablets.find(from)]
+		switch err := tablet.tree.Compact(nil, nil); {
+		case err != nil:
+			if err := t.reroute(tablets, err); err != nil {
+				return err
+			}
+		case len(tablet.Upper) == 0:
+			return nil
+		default:
+			from = tablet.Upper
+		}
+	}
+}
+
+func (t *Table) edit(do func([]*lsm.Tree) error) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.dropped {
+		return ErrDropped
+	}
+	return do(t.tablets.Load().trees())
+}
+
+func (t *Table) start(trees []*lsm.Tree, err error) (*Table, error) {
+	if err != nil {
+		return nil, err
+	}
+	tablets := newLayout(trees)
+	t.tablets.Store(&tablets)
+	return t, nil
+}
+
+func (t *Table) nextName() string {
+	t.named++
+	return fmt.Sprintf("%s/%d/%d", t.dir.namespace, t.id, t.named)
+}
+
+// reroute returns nil if err came from a layout that has since been replaced,
+// so that the caller can try again.
+func (t *Table) reroute(used *layout, err error) error {
+	if !errors.Is(err, lsm.ErrTreeGone) {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch {
+	case t.dropped:
+		return ErrDropped
+	case t.tablets.Load() == used:
+		return err
+	}
+	return nil
+}

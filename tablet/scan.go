@@ -1,0 +1,252 @@
+package tablet
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/stele/stele/lsm"
+	"github.com/stele/stele/tablet/internal/cell"
+	"github.com/stele/stele/tablet/internal/chunk"
+	"github.com/stele/stele/tablet/internal/filter"
+	"github.com/stele/stele/tablet/internal/refuse"
+	"github.com/stele/stele/tablet/internal/rowset"
+	"github.com/stele/stele/tablet/keyspace"
+)
+
+const (
+	// A response is sent once it has messageSize bytes. If its last row takes it
+	// past maxSharedSize, that row goes alone, as clients accept 4 MiB by default.
+	messageSize   = 256 << 10
+	maxSharedSize = 1 << 20
+	// pauseCells is how many cells a scan looks at before it lets go of its
+	// iterator and sends what it has.
+	pauseCells = 1 << 16
+)
+
+// deliver sends a response together with its chunks in wire form.
+type deliver func(resp *bigtablepb.ReadRowsResponse, wire []byte) error
+
+// scanner is one ReadRows call. It holds an iterator only between sends.
+type scanner struct {
+	ctx     context.Context
+	req     *bigtablepb.ReadRowsRequest
+	data    *keyspace.Table
+	deliver deliver
+	tally   tally
+
+	reader  filter.Reader
+	encoder chunk.Encoder
+	prefix  []byte
+	resp    bigtablepb.ReadRowsResponse
+}
+
+type tally struct {
+	rowsSeen, rows, cells int64
+	pauseAt               int64 // a value of reader.Seen
+	skippedLast           bool  // the row last read yielded nothing
+}
+
+var scanners = sync.Pool{New: func() any { return new(scanner) }}
+
+func (s *Store) scan(ctx context.Context, req *bigtablepb.ReadRowsRequest, deliver deliver) error {
+	t, err := s.tableToRead(req)
+	if err != nil {
+		return err
+	}
+	view := req.GetRequestStatsView()
+	if _, known := bigtablepb.ReadRowsRequest_RequestStatsView_name[int32(view)]; !known {
+		return refuse.Invalid("unknown request_stats_view %d", view)
+	}
+	var started time.Time
+	if view == bigtablepb.ReadRowsRequest_REQUEST_STATS_FULL {
+		started = time.Now()
+	}
+	if req.GetRowsLimit() < 0 {
+		return refuse.Invalid("rows_limit %d is negative", req.GetRowsLimit())
+	}
+	spans, err := rowset.Parse(req.GetRows())
+	if err != nil {
+		return err
+	}
+	f, err := filter.Compile(req.GetFilter(), t.schema.Load())
+	if err != nil {
+		return err
+	}
+	if spans = f.Narrow(spans); req.GetReversed() {
+		slices.Reverse(spans)
+	}
+
+	sc := scanners.Get().(*scanner)
+	defer sc.release()
+	sc.ctx, sc.req, sc.data, sc.deliver, sc.tally = ctx, req, t.data, deliver, tally{pauseAt: pauseCells}
+	sc.reader.Reset(ctx, f)
+	for _, span := range spans {
+		if err := sc.readSpan(span); err != nil {
+			return err
+		}
+		if sc.done() {
+			break
+		}
+	}
+	if !started.IsZero() {
+		sc.resp.RequestStats = sc.stats(time.Since(started))
+	}
+	return sc.flush()
+}
+
+func (sc *scanner) release() {
+	sc.ctx, sc.req, sc.data, sc.deliver = nil, nil, nil, nil
+	sc.reader.Reset(context.Background(), nil)
+	sc.encoder.Reset()
+	sc.resp.Reset()
+	scanners.Put(sc)
+}
+
+func (sc *scanner) done() bool { return sc.tally.rows > 0 && sc.tally.rows == sc.req.GetRowsLimit() }
+
+func (sc *scanner) shouldPause() bool {
+	return sc.encoder.Len() >= messageSize || sc.reader.Seen >= sc.tally.pauseAt
+}
+
+func (sc *scanner) readSpan(span rowset.Span) error {
+	if span.Single() {
+		sc.prefix = cell.AppendRow(sc.prefix[:0], span.Start)
+		it, err := sc.data.Row(sc.prefix)
+		if err != nil {
+			return toStatus(err)
+		}
+		if it.First() {
+			err = sc.readRow(it)
+		}
+		return sc.settle(it, err)
+	}
+	open, walk := sc.data.Head, sc.walkForward
+	lower, upper := span.Keys()
+	edge := &lower // the bound that moves
+	if sc.req.GetReversed() {
+		open, walk, edge = sc.data.Tail, sc.walkBackward, &upper
+	}
+	for !sc.done() && (upper == nil || bytes.Compare(lower, upper) < 0) {
+		it, rest, err := open(lower, upper)
+		if err != nil {
+			return toStatus(err)
+		}
+		resume, err := walk(it)
+		if resume != nil {
+			rest = resume
+		}
+		if err := sc.settle(it, err); err != nil || rest == nil {
+			return err
+		}
+		*edge = rest
+	}
+	return nil
+}
+
+// walkForward reads rows until the iterator ends, or else returns the bound to resume from.
+func (sc *scanner) walkForward(it *lsm.Iter) (resume []byte, err error) {
+	for ok := it.First(); ok; ok = sc.reader.NextRow() {
+		if err := sc.readRow(it); err != nil || sc.done() {
+			return nil, err
+		}
+		if sc.shouldPause() {
+			return cell.AppendRowEnd(nil, sc.reader.Prefix()), nil
+		}
+	}
+	return nil, nil
+}
+
+// walkBackward is walkForward from the last row to the first. Each row is still read forward.
+func (sc *scanner) walkBackward(it *lsm.Iter) (resume []byte, err error) {
+	for ok := it.Last(); ok; ok = it.SeekLT(sc.reader.Prefix()) {
+		key := it.Key()
+		if sc.prefix = append(sc.prefix[:0], key[:cell.PrefixLen(key)]...); !it.SeekGE(sc.prefix) {
+			break
+		}
+		if err := sc.readRow(it); err != nil || sc.done() {
+			return nil, err
+		}
+		if sc.shouldPause() {
+			return bytes.Clone(sc.prefix), nil
+		}
+	}
+	return nil, nil
+}
+
+func (sc *scanner) readRow(it *lsm.Iter) error {
+	found, err := sc.reader.Read(it, &sc.encoder)
+	sc.tally.rowsSeen++
+	sc.tally.skippedLast = !found
+	if err != nil {
+		sc.encoder.DropRow()
+		return err
+	}
+	if !found {
+		return nil
+	}
+	cells, ok := sc.encoder.EndRow()
+	if !ok {
+		return refuse.Precondition("row %.200q is over the limit of %d bytes in a read; use a filter that returns less of it",
+			sc.reader.RowKey(), cell.MaxRowSize)
+	}
+	sc.tally.rows++
+	sc.tally.cells += cells
+	return nil
+}
+
+// settle closes an iterator, and then sends if that is due. The rows before a
+// failure are sent too, so that the client can go on from there.
+func (sc *scanner) settle(it *lsm.Iter, err error) error {
+	if err = cmp.Or(err, it.Close(), sc.ctx.Err()); err != nil {
+		if sc.ctx.Err() != nil {
+			return toStatus(sc.ctx.Err())
+		}
+		return cmp.Or(sc.flush(), toStatus(err))
+	}
+	if !sc.shouldPause() || sc.done() {
+		return nil
+	}
+	sc.tally.pauseAt = sc.reader.Seen + pauseCells
+	if sc.tally.skippedLast && features(sc.ctx).GetLastScannedRowResponses() {
+		sc.resp.LastScannedRowKey = sc.reader.RowKey()
+	}
+	return sc.flush()
+}
+
+// flush sends the rows gathered, with whatever sc.resp holds.
+func (sc *scanner) flush() error {
+	wire, lastRow := sc.encoder.Rows()
+	if len(wire) == 0 && sc.resp.GetRequestStats() == nil && sc.resp.GetLastScannedRowKey() == nil {
+		return nil
+	}
+	if len(wire) > maxSharedSize && lastRow > 0 {
+		if err := sc.deliver(&bigtablepb.ReadRowsResponse{}, wire[:lastRow]); err != nil {
+			return err
+		}
+		wire = wire[lastRow:]
+	}
+	err := sc.deliver(&sc.resp, wire)
+	sc.resp.Reset()
+	sc.encoder.Reset()
+	return err
+}
+
+func (sc *scanner) stats(latency time.Duration) *bigtablepb.RequestStats {
+	view := &bigtablepb.FullReadStatsView{
+		ReadIterationStats: &bigtablepb.ReadIterationStats{
+			RowsSeenCount:      sc.tally.rowsSeen,
+			RowsReturnedCount:  sc.tally.rows,
+			CellsSeenCount:     max(sc.reader.Seen, sc.tally.cells), // an interleave can return a cell twice
+			CellsReturnedCount: sc.tally.cells,
+		},
+		RequestLatencyStats: &bigtablepb.RequestLatencyStats{FrontendServerLatency: durationpb.New(latency)},
+	}
+	return &bigtablepb.RequestStats{StatsView: &bigtablepb.RequestStats_FullReadStatsView{FullReadStatsView: view}}
+}

@@ -1,0 +1,214 @@
+package tablet
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	statuspb "google.golang.org/genproto/googleapis/rpc/status"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/stele/stele/lsm"
+	"github.com/stele/stele/tablet/internal/cell"
+	"github.com/stele/stele/tablet/internal/mutation"
+	"github.com/stele/stele/tablet/internal/refuse"
+	"github.com/stele/stele/tablet/internal/schema"
+	"github.com/stele/stele/tablet/keyspace"
+)
+
+const (
+	minTokenSize = 8
+	// maxWriteBytes bounds a request whose row keys are repeated for each mutation.
+	maxWriteBytes = 512 << 20
+	// resultsPerMessage keeps a response of failures below a client's default 4 MiB.
+	resultsPerMessage = 4096
+)
+
+// rowWrite is one row of a plain write.
+type rowWrite struct {
+	mutation.Row
+	token []byte // the key that records its idempotency token, if it needs one
+	stale bool   // the record of an earlier attempt may have expired
+	skip  bool   // it is a replay, or err is set
+	err   error
+}
+
+// entry is a MutateRow request or an entry of MutateRows.
+type entry interface {
+	GetRowKey() []byte
+	GetMutations() []*bigtablepb.Mutation
+	GetIdempotency() *bigtablepb.Idempotency
+}
+
+func (s *Store) parseEntry(families *schema.Schema, e entry) (w rowWrite, err error) {
+	if len(e.GetMutations()) == 0 {
+		return w, refuse.Invalid("no mutations given")
+	}
+	token, firstSent := e.GetIdempotency().GetToken(), e.GetIdempotency().GetStartTime()
+	if e.GetIdempotency() != nil && len(token) < minTokenSize {
+		return w, refuse.Invalid("idempotency token of %d bytes is below the minimum of %d", len(token), minTokenSize)
+	}
+	if w.Row, err = mutation.Parse(families, e.GetRowKey(), e.GetMutations()); err != nil || !w.Aggregates || token == nil {
+		return w, err
+	}
+	w.token = cell.AppendToken(cell.AppendRow(nil, w.Key), token)
+	isSet := firstSent.GetSeconds() != 0 || firstSent.GetNanos() != 0
+	w.stale = isSet && s.clock().Sub(firstSent.AsTime()) > cell.TokenLife
+	return w, nil
+}
+
+// MutateRow applies one row's mutations in order, all or none.
+func (s *Store) MutateRow(ctx context.Context, req *bigtablepb.MutateRowRequest) (*bigtablepb.MutateRowResponse, error) {
+	t, err := s.tableToWrite(req)
+	if err != nil {
+		return nil, err
+	}
+	families := t.schema.Load()
+	var rows [1]rowWrite
+	if rows[0], err = s.parseEntry(families, req); err != nil {
+		return nil, err
+	}
+	if err := s.write(ctx, t, families, rows[:]); err != nil {
+		return nil, err
+	}
+	if rows[0].err != nil {
+		return nil, rows[0].err
+	}
+	return &bigtablepb.MutateRowResponse{}, nil
+}
+
+// MutateRows applies its entries in order, in one commit. A malformed entry
+// fails the call, and an unknown family fails every entry; nothing is written then.
+func (s *Store) MutateRows(ctx context.Context, req *bigtablepb.MutateRowsRequest, send func(*bigtablepb.MutateRowsResponse) error) error {
+	t, err := s.tableToWrite(req)
+	if err != nil {
+		return err
+	}
+	entries, count := req.GetEntries(), 0
+	if len(entries) == 0 {
+		return refuse.Invalid("no entries given")
+	}
+	for _, e := range entries {
+		count += max(len(e.GetMutations()), 1)
+	}
+	if err := mutation.CheckCount(count); err != nil {
+		return err
+	}
+	families := t.schema.Load()
+	rows := make([]rowWrite, len(entries))
+	for i, e := range entries {
+		if rows[i], err = s.parseEntry(families, e); err == nil {
+			continue
+		}
+		if err = refuse.In(err, "entry %d", i); status.Code(err) != codes.NotFound {
+			return err
+		}
+		for i := range rows {
+			rows[i].err = err
+		}
+		return sendResults(rows, send)
+	}
+	if err := s.write(ctx, t, families, rows); err != nil {
+		return err
+	}
+	return sendResults(rows, send)
+}
+
+func sendResults(rows []rowWrite, send func(*bigtablepb.MutateRowsResponse) error) error {
+	ok := &statuspb.Status{}
+	slab := make([]bigtablepb.MutateRowsResponse_Entry, min(len(rows), resultsPerMessage))
+	results := make([]*bigtablepb.MutateRowsResponse_Entry, len(slab))
+	index := int64(0)
+	for part := range slices.Chunk(rows, resultsPerMessage) {
+		for i := range part {
+			results[i] = &slab[i]
+			results[i].Index, results[i].Status = index, ok
+			if err := part[i].err; err != nil {
+				results[i].Status = status.Convert(err).Proto()
+			}
+			index++
+		}
+		if err := send(&bigtablepb.MutateRowsResponse{Entries: results[:len(part)]}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// write commits rows under shared locks, so that plain writes wait only for
+// the calls that read a row before they write it, and never for each other.
+func (s *Store) write(ctx context.Context, t *table, families *schema.Schema, rows []rowWrite) error {
+	claims := make([]keyspace.Claim, 0, len(rows))
+	for i := range rows {
+		claims = append(claims, keyspace.Shared(t.data, rows[i].Key))
+		if token := rows[i].token; token != nil {
+			claims = append(claims, keyspace.Exclusive(t.data, token))
+		}
+	}
+	hasTokens := len(claims) > len(rows)
+	defer s.locks.Unlock(s.locks.Lock(claims))
+	if hasTokens {
+		if err := skipReplays(t.data, rows); err != nil {
+			return toStatus(err)
+		}
+	}
+	return s.commit(ctx, t, families, rows)
+}
+
+func skipReplays(data *keyspace.Table, rows []rowWrite) error {
+	applied := map[string]bool{}
+	for i := range rows {
+		row := &rows[i]
+		if row.token == nil {
+			continue
+		}
+		stored, err := data.Has(row.token)
+		switch {
+		case err != nil:
+			return err
+		case stored || applied[string(row.token)]:
+			row.skip = true
+		case row.stale:
+			row.skip = true
+			row.err = refuse.Precondition("the first attempt was sent over %v ago, so it may have been applied and forgotten", cell.TokenLife)
+		default:
+			applied[string(row.token)] = true
+		}
+	}
+	return nil
+}
+
+// commit writes rows whose locks are held.
+func (s *Store) commit(ctx context.Context, t *table, families *schema.Schema, rows []rowWrite) error {
+	size, safeToRepeat := 0, true
+	for i := range rows {
+		size += rows[i].Bytes
+		safeToRepeat = safeToRepeat && (!rows[i].Aggregates || rows[i].token != nil)
+	}
+	if size > maxWriteBytes {
+		return refuse.Invalid("request of %d bytes, counting the row key once for each mutation, is over the limit of %d", size, maxWriteBytes)
+	}
+	if err := ctx.Err(); err != nil {
+		return toStatus(err)
+	}
+	writer := mutation.Writer{Table: t.data, Now: s.now(families)}
+	err := s.dir.Write(ctx, func(b *keyspace.Batch) {
+		for i := range rows {
+			row := &rows[i]
+			if row.skip {
+				continue
+			}
+			writer.Write(b, &row.Row)
+			if row.token != nil {
+				b.Set(t.data, row.token, cell.AppendInt64(nil, s.clock().UnixMicro()))
+			}
+		}
+	})
+	if !safeToRepeat && errors.Is(err, lsm.ErrUnavailable) {
+		// The commit may be on disk, and clients retry UNAVAILABLE.
+		return &statusError{codes.Unknown, err}
+	}
+	return toStatus(err)
+}
