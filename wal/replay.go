@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -86,7 +87,7 @@ func Scan(fs vfs.FS, path string, visit func(Record) error) (err error) {
 		if err != nil {
 			return err
 		} else if !ok {
-			offset++
+			offset = s.skipZeros(offset + 1)
 			continue
 		}
 		if err := visit(r); err != nil {
@@ -147,6 +148,16 @@ func (s *scanner) recordAt(offset int64) (Record, bool, error) {
 		return Record{}, false, err
 	}
 	return r, checksum == base.Checksum(s.seed, offset, r.Payload), nil
+}
+
+// skipZeros passes the buffered space that was reserved but never written. No
+// header is all zeros.
+func (s *scanner) skipZeros(offset int64) int64 {
+	if offset < s.start {
+		return offset
+	}
+	rest := s.buffer[offset-s.start:]
+	return offset + int64(max(len(rest)-len(bytes.TrimLeft(rest, "\x00"))-HeaderSize, 0))
 }
 
 // bytes returns a part of the file, which must exist.
