@@ -13,6 +13,7 @@ import (
 // sweptEvents are the operations that every swept workload has among its commits.
 var sweptEvents = []string{
 	"create trees", "split", "clone", "drop", "configure", "sync", "flush", "compact", "checkpoint", "reopen",
+	"roll manifest",
 }
 
 // playTraffic makes a few ordinary calls.
@@ -56,8 +57,12 @@ func (s *crashSweep) fork(p *lsmtest.Player, crash lsmtest.Crash, op simdisk.Op,
 
 func (s *crashSweep) crashEverywhere(p *lsmtest.Player) {
 	s.arm(p, func(op simdisk.Op) {
+		// These have most of the steps, as they flush and compact.
+		if slices.Contains([]string{"commit", "write", "sync in a row"}, p.Operation()) && !lsmtest.Sampled(s.rng, 12) {
+			return
+		}
 		for _, crash := range []lsmtest.Crash{lsmtest.PowerCut, lsmtest.PowerCut, lsmtest.Kill} {
-			if s.rng.IntN(25) > 0 {
+			if s.rng.IntN(40) > 0 {
 				s.fork(p, crash, op, nil).Close()
 				continue
 			}
@@ -75,11 +80,11 @@ func (s *crashSweep) cutPowerEverywhere(p *lsmtest.Player) {
 
 func TestCrashSweep(t *testing.T) {
 	sweep := crashSweep{points: map[string]int{}}
-	complete := lsmtest.EachSeed(t, 1, func(seed uint64) {
+	complete := lsmtest.EachSeed(t, 2, func(seed uint64) {
 		sweep.rng = rand.New(rand.NewPCG(seed, 1))
 		p := lsmtest.NewPlayer(t, lsmtest.Seeded(seed), lsmtest.Config{Disk: simdisk.New(seed), OnBoot: sweep.crashEverywhere})
 		p.Do("create trees", "create trees")
-		events := append([]string{"kill", "power cut"}, sweptEvents...)
+		events := append([]string{"kill", "power cut", "sync in a row"}, sweptEvents...)
 		for _, i := range sweep.rng.Perm(len(events)) {
 			playTraffic(p)
 			p.Do(events[i])

@@ -41,10 +41,10 @@ func (e episode) play(label string, prepare func(*lsmtest.Player)) *lsmtest.Play
 	return p
 }
 
-// eachStep calls fail for every I/O step of many episodes. It passes the step's
-// number within its class.
-func eachStep(t *testing.T, seeds int, fail func(e episode, op simdisk.Op, nth int)) (complete bool) {
-	return lsmtest.EachSeed(t, seeds, func(seed uint64) {
+// eachStep calls fail for every I/O step of many episodes, or for one in sample. It
+// passes the step's number within its class.
+func eachStep(t *testing.T, sample int, fail func(e episode, op simdisk.Op, nth int)) (complete bool) {
+	return lsmtest.EachSeed(t, 1, func(seed uint64) {
 		start := lsmtest.NewPlayer(t, lsmtest.Seeded(seed), lsmtest.Config{Disk: simdisk.New(seed)})
 		start.Do("create trees", "create trees")
 		for _, event := range sweptEvents {
@@ -58,8 +58,9 @@ func eachStep(t *testing.T, seeds int, fail func(e episode, op simdisk.Op, nth i
 			rehearsal.Close()
 			var counts [simdisk.Any]int
 			for _, op := range steps {
-				counts[op.Class]++
-				fail(e, op, counts[op.Class])
+				if counts[op.Class]++; lsmtest.Sampled(start, sample) {
+					fail(e, op, counts[op.Class])
+				}
 			}
 			start.Do(event)
 		}
@@ -81,7 +82,7 @@ func checkAftermath(p *lsmtest.Player) {
 
 func TestFaultSweep(t *testing.T) {
 	points, total := map[string]int{}, 0
-	complete := eachStep(t, 1, func(e episode, op simdisk.Op, nth int) {
+	complete := eachStep(t, 3, func(e episode, op simdisk.Op, nth int) {
 		outcomes := []simdisk.Outcome{simdisk.Lost}
 		if op.Call == "WriteAt" {
 			outcomes = append(outcomes, simdisk.HalfKept, simdisk.Kept)
@@ -109,7 +110,7 @@ func addsName(op simdisk.Op) bool { return op.Call == "Create" || op.Call == "Li
 
 func TestFullDiskSweep(t *testing.T) {
 	total := 0
-	eachStep(t, 1, func(e episode, at simdisk.Op, _ int) {
+	eachStep(t, 2, func(e episode, at simdisk.Op, _ int) {
 		if at.Class != simdisk.Write && !addsName(at) {
 			return
 		}

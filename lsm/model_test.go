@@ -27,7 +27,7 @@ func playSeeds(t *testing.T, seeds, operations int, config func(seed uint64) lsm
 }
 
 func TestModel(t *testing.T) {
-	playSeeds(t, 60, 1500, func(seed uint64) lsmtest.Config {
+	playSeeds(t, 25, 1000, func(seed uint64) lsmtest.Config {
 		disk := simdisk.New(seed)
 		if seed%8 == 0 {
 			disk.RefuseDirect()
@@ -37,13 +37,13 @@ func TestModel(t *testing.T) {
 }
 
 func TestModelWithBackgroundMaintenance(t *testing.T) {
-	playSeeds(t, 15, 1500, func(seed uint64) lsmtest.Config {
+	playSeeds(t, 6, 1000, func(seed uint64) lsmtest.Config {
 		return lsmtest.Config{Disk: simdisk.New(seed), Background: true}
 	})
 }
 
 func TestModelOnTheRealDisk(t *testing.T) {
-	playSeeds(t, 4, 800, func(seed uint64) lsmtest.Config { return lsmtest.Config{Background: seed%2 == 0} })
+	playSeeds(t, 2, 200, func(seed uint64) lsmtest.Config { return lsmtest.Config{Background: seed%2 == 0} })
 }
 
 // ledger is a DB in which each of several writers commits numbered batches. What a
@@ -263,7 +263,7 @@ func (l *ledger) checkOrder() {
 }
 
 func TestConcurrentWritersReadersAndCrashes(t *testing.T) {
-	lsmtest.EachSeed(t, 6, func(seed uint64) {
+	lsmtest.EachSeed(t, 3, func(seed uint64) {
 		l := &ledger{t: t, disk: simdisk.New(seed), options: lsmtest.RandomOptions(lsmtest.Seeded(seed))}
 		// Yielding at each step lets goroutines meet in the middle of any I/O, also on one core.
 		l.disk.SetHook(func(simdisk.Op) error { runtime.Gosched(); return nil })

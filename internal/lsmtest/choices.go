@@ -14,6 +14,7 @@ var (
 	onlySeed = flag.Uint64("lsm.seed", 0, "run only this seed")
 	tracing  = flag.Bool("lsm.trace", false, "log every operation")
 	effort   = flag.Int("lsm.effort", 1, "run this many times the usual number of seeds")
+	thorough = flag.Bool("lsm.thorough", false, "sweep every step, not a sample")
 )
 
 // Choices makes a Player's decisions.
@@ -42,6 +43,9 @@ func oneIn(c Choices, n int) bool { return c.IntN(n) == n-1 }
 
 func pick[T any](c Choices, from ...T) T { return from[c.IntN(len(from))] }
 
+// Sampled picks one step of a sweep in n, or all of them if the flags say so.
+func Sampled(c Choices, n int) bool { return oneIn(c, n) || *thorough }
+
 // EachSeed runs test, a test of package lsm, for seeds 1 to count or as the flags
 // direct. It stops at the first failure and prints the command that replays it.
 // It reports whether every seed ran and passed.
@@ -54,7 +58,7 @@ func EachSeed(t *testing.T, count int, test func(seed uint64)) (complete bool) {
 	defer func() {
 		if seed <= last {
 			// Unlike the test's log, this is also printed when the engine panics.
-			fmt.Printf("replay: go test ./lsm -run '^%s$' -lsm.seed=%d -lsm.trace\n", t.Name(), seed)
+			fmt.Printf("replay: go test ./lsm -run '^%s$' -lsm.seed=%d -lsm.thorough=%t -lsm.trace\n", t.Name(), seed, *thorough)
 		}
 	}()
 	for ; seed <= last; seed++ {

@@ -74,9 +74,17 @@ func (s state) without(names ...string) state {
 }
 
 func (s state) apply(batch []mutation) state {
-	next := maps.Clone(s)
+	changed := map[string]*tree{}
 	for _, m := range batch {
-		next[m.tree] = next[m.tree].apply(m)
+		if changed[m.tree] == nil {
+			changed[m.tree] = new(s[m.tree])
+			changed[m.tree].entries = slices.Clone(s[m.tree].entries)
+		}
+		changed[m.tree].apply(m)
+	}
+	next := maps.Clone(s)
+	for name, t := range changed {
+		next[name] = *t
 	}
 	return next
 }
@@ -120,7 +128,8 @@ func (t tree) withPrefix(prefix string) tree {
 	return t
 }
 
-func (t tree) apply(m mutation) tree {
+// apply changes t.entries in place, so no state may have them yet.
+func (t *tree) apply(m mutation) {
 	start, found := t.search(m.key)
 	end := start
 	if found {
@@ -144,8 +153,7 @@ func (t tree) apply(m mutation) tree {
 	case removeRange:
 		end, _ = t.search(m.value)
 	}
-	t.entries = slices.Concat(t.entries[:start], added, t.entries[end:])
-	return t
+	t.entries = slices.Replace(t.entries, start, end, added...)
 }
 
 // mayLack reports whether expiry may have removed e.
@@ -192,7 +200,7 @@ func (s state) admits(got state) error {
 	}
 	for _, name := range s.names() {
 		if !sameSpec(got[name].spec, s[name].spec) {
-			return fmt.Errorf("tree %q is %+v, want %+v", name, got[name].spec, s[name].spec)
+			return fmt.Errorf("a tree is %s, want %s", describe(got[name].spec), describe(s[name].spec))
 		}
 		if err := s[name].admits(got[name].entries); err != nil {
 			return fmt.Errorf("tree %q: %w", name, err)
@@ -210,6 +218,11 @@ func (s state) narrowedTo(got state) state {
 		next[name] = t
 	}
 	return next
+}
+
+func describe(spec lsm.TreeSpec) string {
+	return fmt.Sprintf("%q (kind %q, settings %s, history %v, from %s to %s)",
+		spec.Name, spec.Kind, brief(string(spec.Settings)), spec.History, brief(string(spec.Lower)), brief(string(spec.Upper)))
 }
 
 func sameSpec(a, b lsm.TreeSpec) bool {

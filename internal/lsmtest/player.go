@@ -81,54 +81,54 @@ func (p *Player) Operation() string { return p.operation }
 type operation struct {
 	name   string
 	weight int
-	play   func(*Player)
+	play   func()
 }
 
-// ordinary needs no simulated disk. The first is what an exhausted Script chooses.
-var ordinary = []operation{
-	{"commit", 150, (*Player).commit},
-	{"write", 80, (*Player).writeOne},
-	{"get", 100, (*Player).get},
-	{"scan", 25, (*Player).scan},
-	{"iterate", 70, (*Player).iterate},
-	{"snapshot", 20, (*Player).toggleSnapshot},
-	{"sync", 8, (*Player).sync},
-	{"flush", 10, (*Player).flush},
-	{"compact", 8, (*Player).compact},
-	{"wait", 3, (*Player).waitIdle},
-	{"create trees", 8, (*Player).createTrees},
-	{"split", 6, (*Player).split},
-	{"clone", 3, (*Player).cloneTrees},
-	{"drop", 3, (*Player).dropTrees},
-	{"configure", 3, (*Player).configureTrees},
-	{"checkpoint", 1, (*Player).checkpoint},
-	{"measure", 3, (*Player).measure},
-	{"misuse", 6, (*Player).misuse},
-	{"clock step", 2, (*Player).stepClock},
-	{"reopen", 2, (*Player).reopen},
+// operations lists what p can do. The first is what an exhausted Script chooses.
+func (p *Player) operations() []operation {
+	anywhere := []operation{
+		{"commit", 300, p.commit},
+		{"write", 160, p.writeOne},
+		{"get", 200, p.get},
+		{"scan", 50, p.scan},
+		{"iterate", 140, p.iterate},
+		{"snapshot", 40, p.toggleSnapshot},
+		{"sync", 16, p.sync},
+		{"flush", 20, p.flush},
+		{"compact", 16, p.compact},
+		{"wait", 8, p.waitIdle},
+		{"create trees", 16, p.createTrees},
+		{"split", 12, p.split},
+		{"clone", 6, p.cloneTrees},
+		{"drop", 6, p.dropTrees},
+		{"configure", 6, p.configureTrees},
+		{"checkpoint", 2, p.checkpoint},
+		{"measure", 6, p.measure},
+		{"misuse", 12, p.misuse},
+		{"clock step", 4, p.stepClock},
+		{"reopen", 4, p.reopen},
+		{"crowd", 1, p.crowd},
+		{"seek often", 1, p.seekOften},
+		{"huge value", 1, p.writeHugeValue},
+		{"sync in a row", 1, p.syncInARow},
+		{"roll manifest", 1, p.rollManifest},
+	}
+	if p.disk == nil {
+		return anywhere
+	}
+	return append(anywhere, []operation{
+		{"kill", 4, p.kill},
+		{"power cut", 4, p.cutPower},
+		{"inspect", 2, p.inspect},
+		{"power cut soon", 4, p.cutPowerSoon},
+		{"fault soon", 4, p.failSoon},
+		{"full disk", 2, p.runOutOfSpace},
+	}...)
 }
-
-var (
-	crashes = []operation{
-		{"kill", 2, (*Player).kill},
-		{"power cut", 2, (*Player).cutPower},
-		{"inspect", 1, (*Player).inspect},
-	}
-	mishaps = []operation{
-		{"power cut soon", 2, (*Player).cutPowerSoon},
-		{"fault soon", 2, (*Player).failSoon},
-	}
-	withCrashes = slices.Concat(ordinary, crashes)
-	withMishaps = slices.Concat(withCrashes, mishaps)
-)
 
 // Play makes n random operations.
 func (p *Player) Play(n int) {
-	operations := withMishaps
-	if p.disk == nil {
-		operations = ordinary
-	}
-	total := 0
+	operations, total := p.operations(), 0
 	for _, op := range operations {
 		total += op.weight
 	}
@@ -145,8 +145,9 @@ func (p *Player) Play(n int) {
 
 // Do makes the named operations, with random arguments.
 func (p *Player) Do(names ...string) {
+	operations := p.operations()
 	for _, name := range names {
-		p.play(withCrashes[slices.IndexFunc(withCrashes, func(op operation) bool { return op.name == name })])
+		p.play(operations[slices.IndexFunc(operations, func(op operation) bool { return op.name == name })])
 	}
 }
 
@@ -155,7 +156,7 @@ func (p *Player) play(op operation) {
 	p.operation = op.name
 	p.moveClock(tick)
 	p.forgetFaults()
-	op.play(p)
+	op.play()
 	if p.disk != nil && p.disk.Stopped() {
 		pick(p, p.cutPower, p.cutPower, p.kill)()
 	}

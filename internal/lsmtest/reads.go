@@ -82,8 +82,11 @@ func (p *Player) toggleSnapshot() {
 		return
 	}
 	s := snapshot{state: p.state()}
-	if len(p.pasts) > 0 && oneIn(p, 2) {
-		then := p.pasts[len(p.pasts)-1-p.IntN(min(len(p.pasts), pick(p, 10, 1000)))]
+	if n := len(p.pasts); n > 0 && oneIn(p, 2) {
+		then := p.pasts[n-1-p.IntN(min(n, pick(p, 10, 1000)))]
+		if now := lsm.Version(p.now.Load()); now > p.versionNow() && oneIn(p, 4) {
+			then = past{now, *p.timeline.present()} // no later commit may come before it
+		}
 		opened, err := p.db.SnapshotAt(then.version)
 		p.check(err)
 		s = snapshot{opened, then.state, true}
@@ -92,6 +95,12 @@ func (p *Player) toggleSnapshot() {
 	}
 	p.tracef("opens version %d, past %t", s.Version(), s.isPast)
 	p.snapshots = append(p.snapshots, s)
+}
+
+func (p *Player) versionNow() lsm.Version {
+	s := p.db.NewSnapshot()
+	p.check(s.Close())
+	return s.Version()
 }
 
 func (p *Player) get() {
@@ -108,8 +117,9 @@ func (p *Player) get() {
 		_, err = v.model.skipTo(expected, found, key, value)
 		p.check(err)
 		if v.isPresent && !found && len(expected) > 0 {
-			v.model = v.model.apply(mutation{verb: remove, key: key})
-			p.timeline.present().state = p.state().with(v.model)
+			// What has been seen to expire must not come back.
+			p.timeline.present().state = p.state().apply([]mutation{{remove, v.model.spec.Name, key, ""}})
+			v.model = p.state()[v.model.spec.Name]
 		}
 		// Expiry may act between the two calls.
 		if has, err := v.Has([]byte(key)); p.didReadFrom(v, err) && has != found && (has || !v.model.mayLack(expected[0])) {

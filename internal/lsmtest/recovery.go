@@ -71,6 +71,17 @@ func (p *Player) EmptyDisk() {
 	p.disk.SetCapacity(simdisk.Unlimited)
 }
 
+// runOutOfSpace leaves out background maintenance, whose pause after a failure
+// goes on refusing writes for a while.
+func (p *Player) runOutOfSpace() {
+	if p.full || p.config.Background {
+		return
+	}
+	p.FillDisk(int64(p.IntN(10_000)))
+	p.Play(p.IntN(30))
+	p.EmptyDisk()
+}
+
 func (p *Player) failSoon() {
 	p.Inject(simdisk.Fault{
 		Class:   pick(p, simdisk.Read, simdisk.Read, simdisk.Write, simdisk.Sync, simdisk.Other),

@@ -13,7 +13,7 @@ const maxTrees = 7
 // editTrees makes a call that should remove the named trees and return the added ones.
 func (p *Player) editTrees(removed []string, added []tree, call func() ([]*lsm.Tree, error)) {
 	for _, t := range added {
-		p.tracef("adds %+q", []any{t.spec.Name, t.spec.Kind, t.spec.Settings, t.spec.History, t.spec.Lower, t.spec.Upper})
+		p.tracef("adds %s", describe(t.spec))
 	}
 	var handles []*lsm.Tree
 	if !p.change(p.state().without(removed...).with(added...), true, func() (err error) {
@@ -28,7 +28,7 @@ func (p *Player) editTrees(removed []string, added []tree, call func() ([]*lsm.T
 	}
 	for i, t := range added {
 		if got := handles[i].Spec(); !sameSpec(got, t.spec) {
-			p.failf("the tree is %+v, want %+v", got, t.spec)
+			p.failf("the tree is %s, want %s", describe(got), describe(t.spec))
 		}
 		p.trees[t.spec.Name] = handles[i]
 	}
@@ -135,7 +135,7 @@ func (p *Player) measure() {
 	if key, err := t.SplitKey(); p.didRead(err) && key != nil {
 		whole := model.spec.Kind != RowKind || rowLength(key) == len(key)
 		if !whole || !model.contains(string(key)) || string(key) == string(model.spec.Lower) {
-			p.failf("%q cannot split %+v", key, model.spec)
+			p.failf("%q cannot split %s", key, describe(model.spec))
 		}
 	}
 	if _, err := p.db.Tree(p.freeName(p.state())); !errors.Is(err, lsm.ErrNotFound) {

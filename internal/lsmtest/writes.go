@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/stele/stele/internal/base"
+	"github.com/stele/stele/internal/manifest"
 	"github.com/stele/stele/lsm"
 )
 
@@ -58,8 +60,11 @@ func (p *Player) newBatch(mutations []mutation) *lsm.Batch {
 }
 
 func (p *Player) commit() {
-	before, mutations := p.state(), p.batch(p.state())
-	durability := pick(p, lsm.DurabilityDefault, lsm.Unsynced, lsm.Unsynced, lsm.Synced)
+	p.commitBatch(p.batch(p.state()), pick(p, lsm.DurabilityDefault, lsm.Unsynced, lsm.Unsynced, lsm.Synced))
+}
+
+func (p *Player) commitBatch(mutations []mutation, durability lsm.Durability) {
+	before := p.state()
 	synced := durability == lsm.Synced || durability == lsm.DurabilityDefault && !p.options.NoSync
 	var version lsm.Version
 	committed := p.change(before.apply(mutations), synced, func() (err error) {
@@ -100,7 +105,12 @@ func (p *Player) writeOne() {
 
 func (p *Player) sync() {
 	p.tracef("")
-	p.barrier(p.db.Sync())
+	if oneIn(p, 4) {
+		_, err := p.db.NewBatch().CommitWith(context.Background(), lsm.Synced)
+		p.barrier(err)
+	} else {
+		p.barrier(p.db.Sync())
+	}
 }
 
 func (p *Player) flush() {
@@ -110,7 +120,25 @@ func (p *Player) flush() {
 
 func (p *Player) waitIdle() {
 	p.tracef("")
-	p.didWrite(p.db.WaitIdle(context.Background()))
+	idle := p.didWrite(p.db.WaitIdle(context.Background()))
+	if idle && p.disk != nil && !p.config.Background && !p.disk.Stopped() && p.disk.Fired() == 0 && !p.full && len(p.iterators) == 0 {
+		p.checkNoStrayFiles()
+	}
+}
+
+// checkNoStrayFiles requires the space of dead tables and large values to be back.
+func (p *Player) checkNoStrayFiles() {
+	disk := p.disk.Clone()
+	stored, err := manifest.Load(disk, p.dir())
+	p.check(err)
+	names, err := disk.List(p.dir())
+	p.check(err)
+	needed := stored.Files()
+	for _, name := range names {
+		if _, fileType, ok := base.ParseFileName(name); ok && fileType != base.LogFile && needed[name] == 0 {
+			p.failf("nothing needs %s, but it is still there", name)
+		}
+	}
 }
 
 func (p *Player) compact() {
