@@ -36,7 +36,6 @@ func (s *Store) addCluster(edit *catalog.Edit, instance, id string, asked *admin
 	}
 	cluster.Location = cmp.Or(cluster.GetLocation(), projectOf(name)+"/locations/"+defaultZone)
 	cluster.DefaultStorageType = cmp.Or(cluster.GetDefaultStorageType(), adminpb.StorageType_SSD)
-	cluster.NodeScalingFactor = cmp.Or(cluster.GetNodeScalingFactor(), adminpb.Cluster_NODE_SCALING_FACTOR_1X)
 	return cluster, s.putCluster(edit, cluster)
 }
 

@@ -264,7 +264,7 @@ func TestInstancesAndClusters(t *testing.T) {
 	w.restart()
 
 	wantMessage(t, call(w, w.GetInstance, `name: "$I"`), `name: "$I" display_name: "Name" state: READY type: DEVELOPMENT create_time {`+w.in(0)+`}`)
-	const two = `name: "$I/clusters/two" location: "projects/p/locations/z" state: READY default_storage_type: SSD node_scaling_factor: NODE_SCALING_FACTOR_1X `
+	const two = `name: "$I/clusters/two" location: "projects/p/locations/z" state: READY default_storage_type: SSD `
 	wantMessage(t, call(w, w.GetCluster, `name: "$I/clusters/two"`), two+"serve_nodes: 5 "+scaling)
 	call(w, w.UpdateCluster, `name: "$I/clusters/two" serve_nodes: 2`)
 	wantMessage(t, call(w, w.GetCluster, `name: "$I/clusters/two"`), two+"serve_nodes: 2")
