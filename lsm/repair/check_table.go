@@ -1,0 +1,224 @@
+package repair
+
+import (
+	"bytes"
+	"reflect"
+	"sort"
+
+	"github.com/stele/stele/internal/base"
+	"github.com/stele/stele/internal/manifest"
+	"github.com/stele/stele/sstable"
+)
+
+// tableChecker checks the entries of one table against each other, its index and
+// filter, its large values and the trees that use it.
+type tableChecker struct {
+	*checker
+	table *table
+	uses  []use
+	// olderMax is the highest version in the older runs that its slices lie over.
+	olderMax    base.Version
+	olderTables map[base.FileID]*table // nil if unreadable
+	valueBytes  []int64
+
+	section       sstable.Section
+	keys, entries int64
+	key           []byte
+	version       base.Version
+	probe         sstable.Iter // seeks to what the walk finds
+	other         sstable.Iter
+}
+
+func (c *checker) checkTable(uses []use) {
+	meta := uses[0].Table
+	name := meta.ID.Name(base.TableFile)
+	c.Files, c.Bytes = c.Files+1, c.Bytes+meta.Size
+	if !c.note(c.dir.Path(name), c.dir.checkSize(name, meta.Size)) {
+		return
+	}
+	t, err := c.dir.openTable(meta.ID, meta.Size)
+	if !c.note(c.dir.Path(name), err) {
+		return
+	}
+	if !reflect.DeepEqual(t.Table, meta) || meta.Keys != t.Stats(sstable.Present).Keys ||
+		meta.Ranges != t.Stats(sstable.Ranges).Bytes || meta.History < t.Stats(sstable.History).Bytes {
+		c.note(t.Name, damageAt(t.Name, t.DataSize(), "the table is not the one that the manifest describes"))
+		return
+	}
+	for i, file := range t.values {
+		if id := meta.Values[i].ID; !c.hasMet(id) {
+			c.Files, c.Bytes = c.Files+1, c.Bytes+file.Size
+			c.valueFiles[id] = c.note(file.Name, c.dir.checkSize(id.Name(base.ValueFile), file.Size)) && c.note(file.Name, file.CheckFooter())
+		}
+	}
+	tc := &tableChecker{checker: c, table: t, uses: uses, olderTables: map[base.FileID]*table{}, valueBytes: make([]int64, len(t.values))}
+	tc.run()
+}
+
+func (c *checker) hasMet(valueFile base.FileID) bool {
+	_, met := c.valueFiles[valueFile]
+	return met
+}
+
+func (c *tableChecker) run() {
+	defer c.probe.Close()
+	defer c.other.Close()
+	for _, u := range c.uses {
+		for _, run := range u.older {
+			for _, s := range run.Slices {
+				if s.Overlaps(u.Span) {
+					c.olderMax = max(c.olderMax, s.Table.MaxVersion)
+				}
+			}
+		}
+	}
+	t, before := c.table, len(c.Damage)
+	intact := func() bool { return len(c.Damage) == before && !c.stopped() }
+	for c.section = range sstable.SectionCount {
+		c.keys, c.entries = 0, 0
+		c.probe.Open(t.Reader, c.section)
+		t.walk(c.section, nil, c)
+		if stats := t.Stats(c.section); intact() && (stats.Keys != c.keys || stats.Entries != c.entries) {
+			c.note(t.Name, damageAt(t.Name, t.DataSize(), "the %v section has %d keys and %d entries and should have %d and %d",
+				c.section, c.keys, c.entries, stats.Keys, stats.Entries))
+		}
+	}
+	for i, use := range t.Table.Values {
+		if intact() && use.Bytes != c.valueBytes[i] {
+			c.note(t.Name, damageAt(t.Name, t.DataSize(), "the table refers to %d bytes of %v and says %d", c.valueBytes[i], use.ID, use.Bytes))
+		}
+	}
+}
+
+func (c *tableChecker) gap(_ base.Span, damage Damage) bool {
+	c.note(damage.File, damage.Err())
+	return !c.stopped()
+}
+
+func (c *tableChecker) entry(it *sstable.Iter, newest bool) bool {
+	problem := c.versionProblem(it, newest)
+	if newest {
+		c.keys, c.key = c.keys+1, append(c.key[:0], it.Key...)
+	}
+	if problem == "" && newest {
+		problem = c.keyProblem(it)
+	}
+	if problem == "" && c.section != sstable.Ranges && it.Version <= c.olderMax && c.isUnderOlderRun(&it.Entry) {
+		problem = "has a newer version in an older run"
+	}
+	if it.Kind == base.KindLarge {
+		c.checkLargeValue(it)
+	}
+	c.version = it.Version
+	c.entries++
+	if c.Entries++; problem != "" {
+		// What was written wrongly is likely to be wrong all the way.
+		return c.note(c.table.Name, c.table.damageAt(it, problem))
+	}
+	return c.entries%4096 != 0 || !c.stopped()
+}
+
+func (c *tableChecker) versionProblem(it *sstable.Iter, newest bool) string {
+	switch {
+	case !newest && (!bytes.Equal(it.Key, c.key) || it.Version > c.version):
+		return "has its versions out of order"
+	case it.Version > c.table.Table.MaxVersion:
+		return "has a version above the table's highest"
+	case c.section == sstable.Ranges && (it.Kind != base.KindDelete || len(it.Value) > 0):
+		return "is no bound of a deleted range"
+	}
+	return ""
+}
+
+func (c *tableChecker) keyProblem(it *sstable.Iter) string {
+	if found := c.probe.SeekGE(c.key); c.probe.Err() != nil {
+		c.note(c.table.Name, c.probe.Err())
+		c.probe.Open(c.table.Reader, c.section)
+	} else if !found || !bytes.Equal(c.probe.Key, c.key) || c.probe.Version != it.Version {
+		return "is not found by a seek"
+	}
+	isBound := c.section == sstable.Ranges
+	for _, u := range c.uses {
+		// Readers of a whole table do not look at its bounds.
+		if u.Share == 1 && !u.Contains(c.key) && (!isBound || !bytes.Equal(c.key, u.Upper)) {
+			return "is outside the bounds that the manifest gives its table"
+		}
+	}
+	switch {
+	case isBound:
+		return ""
+	case !c.passesFilter():
+		return "is missing from the filter"
+	case c.section == sstable.History && c.hasPresentBelow(it.Version):
+		return "has history that is newer than its present"
+	}
+	return ""
+}
+
+// passesFilter asks the filter even where the prefix is unknown, since that
+// verifies the checksums of its pages.
+func (c *tableChecker) passesFilter() bool {
+	prefix, length := c.key, c.uses[0].prefix
+	if length != nil {
+		prefix = prefix[:min(max(length(prefix), 0), len(prefix))]
+	}
+	found, err := c.table.MayContain(sstable.Hash(prefix))
+	return !c.note(c.table.Name, err) || found || length == nil
+}
+
+func (c *tableChecker) hasPresentBelow(version base.Version) bool {
+	c.other.Open(c.table.Reader, sstable.Present)
+	for ok := c.other.SeekGE(c.key) && bytes.Equal(c.other.Key, c.key); ok; ok = c.other.Older() {
+		if c.other.Version < version {
+			return true
+		}
+	}
+	return false // a failure has been reported by that section's own walk
+}
+
+func (c *tableChecker) isUnderOlderRun(e *base.Entry) bool {
+	for _, u := range c.uses {
+		for _, run := range u.older {
+			i := sort.Search(len(run.Slices), func(i int) bool { return run.Slices[i].EndsAfter(e.Key) })
+			if i < len(run.Slices) && u.Contains(e.Key) && run.Slices[i].Contains(e.Key) && c.holdsAtOrAbove(run.Slices[i].Table, e) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// holdsAtOrAbove reports whether a table has a version of e's key, or a range
+// delete over it, that is not older than e. Its own check reports its damage.
+func (c *tableChecker) holdsAtOrAbove(meta *manifest.Table, e *base.Entry) bool {
+	if meta.MaxVersion < e.Version {
+		return false
+	}
+	t, tried := c.olderTables[meta.ID]
+	if !tried {
+		t, _ = c.dir.openTable(meta.ID, meta.Size)
+		c.olderTables[meta.ID] = t
+	}
+	if t == nil {
+		return false
+	}
+	it := &c.other
+	for _, section := range [...]sstable.Section{sstable.Present, sstable.History} {
+		if it.Open(t.Reader, section); it.SeekGE(e.Key) && bytes.Equal(it.Key, e.Key) && it.Version >= e.Version {
+			return true
+		}
+	}
+	it.Open(t.Reader, sstable.Ranges)
+	return it.SeekGE(base.Successor(e.Key)) && it.Version >= max(e.Version, 1)
+}
+
+func (c *tableChecker) checkLargeValue(it *sstable.Iter) {
+	v, err := c.table.locate(it)
+	if !c.note(c.table.Name, err) {
+		return
+	}
+	if c.valueBytes[v.file] += v.Size; c.valueFiles[c.table.Table.Values[v.file].ID] {
+		_, err = c.table.load(v)
+		c.note(c.table.Name, err)
+	}
+}

@@ -1,0 +1,164 @@
+package repair
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/stele/stele/internal/base"
+	"github.com/stele/stele/internal/manifest"
+	"github.com/stele/stele/internal/oplog"
+	"github.com/stele/stele/lsm"
+	"github.com/stele/stele/wal"
+)
+
+// sourceTree is a tree of a damaged store.
+type sourceTree struct {
+	manifest.Tree
+	// layers are its slices, oldest first.
+	layers []layer
+	// flushed is the version up to which its commits are in the layers.
+	flushed base.Version
+
+	copy   *lsm.Tree
+	merges bool
+}
+
+type layer struct {
+	manifest.Slice
+	// older is how many of the tree's layers lie under its run.
+	older int
+}
+
+// survey finds the trees of the damaged store: from its manifest if that can be
+// trusted, and otherwise also from what each table says of itself.
+func (s *salvager) survey() error {
+	path := s.from.Path(manifest.FileName)
+	state, err := manifest.Load(s.from.disk, s.from.path)
+	if isRefusal(err) {
+		return err
+	} else if err != nil {
+		state = s.intactEdits(path)
+	} else if s.hasLostEdits(state) {
+		err = errors.New("its last edits are missing")
+	}
+	s.state, s.trees = state, map[oplog.TreeID]*sourceTree{0: {}}
+	for id, tree := range state.Trees {
+		t := &sourceTree{Tree: *tree, flushed: state.LastVersion}
+		for _, run := range slices.Backward(tree.Runs) {
+			older := len(t.layers)
+			for _, slice := range run.Slices {
+				t.layers = append(t.layers, layer{Slice: slice, older: older})
+			}
+		}
+		s.trees[id] = t
+	}
+	if err != nil {
+		s.Rebuilt = true
+		s.loseAnything(asDamage(path, err))
+		if err := s.adoptUnlisted(); err != nil {
+			return err
+		}
+	}
+	s.makeNamesUnique()
+	return nil
+}
+
+// intactEdits applies the edits that can be read. Each replaces whole trees, so
+// those after a lost one are still right.
+func (s *salvager) intactEdits(path string) *manifest.State {
+	state := &manifest.State{}
+	_ = wal.Scan(s.from.disk, path, func(r wal.Record) error { // the manifest is already reported
+		if edit, err := manifest.ParseEdit(r.Payload); err == nil {
+			state.Apply(edit)
+		}
+		return nil
+	})
+	return state
+}
+
+// hasLostEdits reports whether what passed for a torn last edit was a damaged
+// one: files that it replaced are gone, and others are not accounted for.
+func (s *salvager) hasLostEdits(state *manifest.State) bool {
+	if state.Log == nil || len(s.unlistedTables(state)) == 0 {
+		return false
+	}
+	needed := append(slices.Collect(maps.Keys(state.Files())), state.Log.Segment.Name(base.LogFile))
+	return slices.ContainsFunc(needed, func(name string) bool { return !s.from.has(name) })
+}
+
+func (s *salvager) unlistedTables(state *manifest.State) (ids []base.FileID) {
+	listed := state.Files()
+	for _, name := range s.from.names {
+		_, isListed := listed[name]
+		if id, fileType, ok := base.ParseFileName(name); ok && fileType == base.TableFile && !isListed {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// adoptUnlisted gives each table that no edit names to the tree that wrote it.
+// The order of such a tree's tables is a guess, from their highest versions.
+func (s *salvager) adoptUnlisted() error {
+	adopters := map[*sourceTree]bool{}
+	for _, id := range s.unlistedTables(s.state) { // oldest first, so the latest settings stand
+		table, err := s.from.openUnlisted(id)
+		if isRefusal(err) {
+			return err
+		} else if err != nil {
+			s.loseAnything(asDamage(s.from.Path(id.Name(base.TableFile)), err))
+			continue
+		}
+		t := s.trees[table.Tree.ID]
+		if t == nil {
+			t = &sourceTree{}
+			s.trees[table.Tree.ID] = t
+		}
+		if s.state.Trees[table.Tree.ID] == nil {
+			t.Tree = table.Tree
+		}
+		t.layers = append(t.layers, layer{Slice: manifest.Slice{Span: t.Span, Table: table.Table}})
+		t.flushed, adopters[t] = max(t.flushed, table.Table.MaxVersion), true
+		s.state.LastVersion = max(s.state.LastVersion, table.Table.Written)
+	}
+	for t := range adopters {
+		slices.SortStableFunc(t.layers, func(a, b layer) int { return cmp.Compare(a.Table.MaxVersion, b.Table.MaxVersion) })
+		for i := range t.layers {
+			t.layers[i].older = i
+		}
+	}
+	return nil
+}
+
+// makeNamesUnique leaves a name to the newest tree that has it.
+func (s *salvager) makeNamesUnique() {
+	taken := map[string]bool{"": true}
+	for _, id := range slices.Backward(slices.Sorted(maps.Keys(s.trees))) {
+		t := s.trees[id]
+		for id != 0 && taken[t.Name] {
+			t.Name = fmt.Sprintf("%s#%d", t.Name, id)
+		}
+		taken[t.Name] = true
+	}
+}
+
+// logPaths returns the segments that may hold commits which are in no table.
+func (s *salvager) logPaths() (paths []string) {
+	var incarnation uint64
+	for _, name := range s.from.names {
+		id, fileType, ok := base.ParseFileName(name)
+		if !ok || fileType != base.LogFile {
+			continue
+		}
+		if s.Rebuilt && id.Incarnation != incarnation {
+			paths, incarnation = nil, id.Incarnation
+		}
+		if s.Rebuilt || id.Incarnation == s.state.Log.Segment.Incarnation {
+			paths = append(paths, s.from.Path(name))
+		}
+	}
+	return paths
+}
