@@ -253,14 +253,11 @@ func (it *Iter) OffsetOf(key []byte) (int64, error) {
 // block that holds the offset, or of the last block.
 func (it *Iter) KeyAtOffset(offset int64) bool {
 	for i := range it.section.partitions {
-		for ok := it.loadPartition(i) && it.index.first(); ok; ok = it.index.next() {
+		for ok := !it.failed() && it.loadPartition(i) && it.index.first(); ok; ok = it.index.next() {
 			h := it.BlockHandle()
 			if h.Offset+h.Size > offset || i == len(it.section.partitions)-1 && it.index.index == it.index.count-1 {
 				return it.loadBlock() && it.first()
 			}
-		}
-		if it.failed() {
-			break
 		}
 	}
 	return false
