@@ -74,12 +74,12 @@ type frozenStore struct {
 	state *manifest.State
 	files []string // the names of its tables and large-value files, sorted
 	logs  []string // the paths of its log's segments
-	views []*view
+	views []heldView
 }
 
 func (f *frozenStore) release() {
 	for _, v := range f.views {
-		v.release(plainHold)
+		v.release()
 	}
 }
 

@@ -1,6 +1,7 @@
 package lsm
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"sync"
@@ -92,7 +93,13 @@ func (db *DB) write(batches []*pending, sync bool) {
 		err = db.seal()
 	}
 	version := db.lastVersion()
+	var first stagedOp
 	if err == nil {
+		// Its cache misses overlap the work of logging.
+		ops := oplog.NewReader(batches[0].payload())
+		if ops.Next(); batches[0].count == 1 {
+			batches[0].trees[0].stage(&first, &ops.Op)
+		}
 		version = max(version, max(db.wallClock(), 1)-1)
 		frames := db.frames[:0]
 		for _, p := range batches {
@@ -111,15 +118,16 @@ func (db *DB) write(batches []*pending, sync bool) {
 		}
 		clear(frames)
 	}
-	for _, p := range batches {
-		if p.err == nil && err == nil {
-			db.apply(p)
-		} else if p.err == nil {
-			p.version, p.err = 0, err
-		}
-	}
 	if err != nil {
+		for _, p := range batches {
+			p.version, p.err = 0, cmp.Or(p.err, err)
+		}
 		return
+	}
+	if len(batches) == 1 && first.tree != nil {
+		db.insert(&first, version)
+	} else {
+		db.apply(batches)
 	}
 	db.visible.Store(uint64(version))
 	if db.active.arena.Used() >= db.opts.MemtableSize {
@@ -137,13 +145,27 @@ func (p *pending) checkTrees() error {
 	return nil
 }
 
-func (db *DB) apply(p *pending) {
-	trees := p.trees
-	for ops := oplog.NewReader(p.payload()); ops.Next(); {
-		for trees[0].id != ops.Tree {
-			trees = trees[1:]
+// apply stages each operation a few turns before it inserts it.
+func (db *DB) apply(batches []*pending) {
+	const depth = 4
+	var queue [depth]stagedOp
+	var versions [depth]Version
+	n := 0
+	for _, p := range batches {
+		trees := p.trees
+		for ops := oplog.NewReader(p.payload()); p.err == nil && ops.Next(); n++ {
+			for trees[0].id != ops.Tree {
+				trees = trees[1:]
+			}
+			if n >= depth {
+				db.insert(&queue[n%depth], versions[n%depth])
+			}
+			trees[0].stage(&queue[n%depth], &ops.Op)
+			versions[n%depth] = p.version
 		}
-		db.memtableOf(trees[0]).apply(&ops.Op, p.version)
+	}
+	for i := max(n-depth, 0); i < n; i++ {
+		db.insert(&queue[i%depth], versions[i%depth])
 	}
 }
 

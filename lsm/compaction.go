@@ -19,15 +19,15 @@ type compaction struct {
 	runs []manifest.RunID // newest first
 	span base.Span        // what is left to do
 	// thorough rewrites also the files and large values that could stay.
-	thorough bool
-	cleanup  bool
+	thorough        bool
+	manual, cleanup bool
 }
 
 // Compact flushes and then rewrites [start, end) into one run, which drops what
 // is deleted, overwritten or expired. An empty bound is no bound.
 func (t *Tree) Compact(start, end []byte) error {
 	db := t.db
-	c := &compaction{tree: t, span: base.Span{Lower: start, Upper: end}.Clone(), thorough: true}
+	c := &compaction{tree: t, span: base.Span{Lower: start, Upper: end}.Clone(), thorough: true, manual: true}
 	if len(end) > 0 {
 		if err := checkRange(start, end); err != nil {
 			return err
@@ -79,6 +79,10 @@ func (db *DB) planCompaction(t *Tree) *compaction {
 	}
 	if len(v.runs) == 0 {
 		return nil
+	}
+	if len(t.busy) == 0 && t.scatterSteps.Load() >= gatherCost(v.runs) {
+		t.scatterSteps.Store(0)
+		return &compaction{tree: t, runs: runIDs(v.runs), thorough: true}
 	}
 	judge := db.judgeOf(v)
 	stats := make([]runStats, len(v.runs))
@@ -136,7 +140,7 @@ func (db *DB) runCompaction(c *compaction) error {
 		// Its own steps made it due, and nothing would pause between attempts.
 		t.isDue, db.due = false, slices.DeleteFunc(db.due, func(due *Tree) bool { return due == t })
 	}
-	if db.schedule(); interrupted && !c.thorough {
+	if db.schedule(); interrupted && !c.manual {
 		return nil
 	}
 	return err
@@ -150,7 +154,7 @@ func (db *DB) compactStep(c *compaction) (done bool, keysRead int64, err error) 
 	if err != nil {
 		return false, 0, err
 	}
-	defer v.release(plainHold)
+	defer v.release()
 	owned := func(r *run) bool { return slices.Contains(c.runs, r.ID) }
 	from := slices.IndexFunc(v.runs, owned)
 	if c.span = c.span.Intersect(v.state.Span); from < 0 || c.span.IsEmpty() {
@@ -160,7 +164,7 @@ func (db *DB) compactStep(c *compaction) (done bool, keysRead int64, err error) 
 	for to < len(v.runs) && owned(v.runs[to]) {
 		to++
 	}
-	inputs, judge := v.runs[from:to], db.judgeOf(v)
+	inputs, judge := v.runs[from:to], db.judgeOf(v.view)
 	plan := planStep(inputs, c.span, func(s *slice) bool {
 		return !c.thorough && !c.cleanup && judge.canMove(s, to == len(v.runs))
 	})
@@ -168,9 +172,9 @@ func (db *DB) compactStep(c *compaction) (done bool, keysRead int64, err error) 
 	finished := c.span
 	if plan.hasRewrite {
 		out, err = db.rewrite(&rewriteJob{
-			view: v, readers: judge.readers, span: plan.rewrite, sizeLimit: judge.fileSize,
+			view: v.view, readers: judge.readers, span: plan.rewrite, sizeLimit: judge.fileSize,
 			newer: v.runs[:from], runs: inputs, older: v.runs[to:],
-			movesValues: func(f *valueFile) bool { return c.thorough || isSparse(f) || f.Size < judge.smallFile() },
+			movesValues: func(f *valueFile) bool { return c.thorough || isSparse(f) || f.Size < judge.smallValueFile },
 		})
 		if err != nil {
 			return false, 0, err
@@ -233,7 +237,9 @@ type judge struct {
 	readers  readers
 	now      Version
 	fileSize int64 // to aim for
-	shares   map[*tableFile]float64
+	// Values move out of smaller files when they can, which bounds their number.
+	smallValueFile int64
+	shares         map[*tableFile]float64
 }
 
 func (db *DB) judgeOf(v *view) *judge {
@@ -249,6 +255,7 @@ func (db *DB) judgeOf(v *view) *judge {
 	}
 	// Files grow with the tree, which keeps its manifest entry small.
 	j.fileSize = min(max(db.opts.MemtableSize/2, size/64), 4*db.opts.MemtableSize)
+	j.smallValueFile = min(max(size/256, 32<<10), j.smallFile())
 	return j
 }
 

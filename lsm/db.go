@@ -10,6 +10,7 @@ import (
 
 	"github.com/stele/stele/internal/filestore"
 	"github.com/stele/stele/internal/manifest"
+	"github.com/stele/stele/internal/memtable"
 	"github.com/stele/stele/internal/vfs"
 	"github.com/stele/stele/wal"
 )
@@ -48,6 +49,7 @@ type DB struct {
 	disk        *vfs.Fallback
 	dirLock     io.Closer
 	files       *liveFiles
+	arenas      *memtable.Pool
 	defaultTree *Tree
 	closed      atomic.Bool
 	stopped     atomic.Pointer[error] // why writes have ended for good
@@ -135,6 +137,7 @@ func (db *DB) release() error {
 	for _, t := range db.trees {
 		t.setView(nil)
 	}
+	db.arenas.Close()
 	db.active.release()
 	db.sealed.release()
 	db.sealed = nil

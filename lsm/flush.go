@@ -179,6 +179,6 @@ func (db *DB) writeMemtable(m *treeMemtable) (rewritten, error) {
 	if err != nil {
 		return rewritten{}, nil //nolint:nilerr // the tree has been dropped, so there is nothing to write
 	}
-	defer v.release(plainHold)
-	return db.rewrite(&rewriteJob{view: v, readers: db.readersOf(v), memtable: m, older: v.runs, span: v.state.Span})
+	defer v.release()
+	return db.rewrite(&rewriteJob{view: v.view, readers: db.readersOf(v.view), memtable: m, older: v.runs, span: v.state.Span})
 }

@@ -24,13 +24,14 @@ type generation struct {
 
 type treeMemtable struct {
 	*memtable.Table
-	tree       *Tree
-	generation *generation
-	size       atomic.Int64 // of the keys and values
+	tree        *Tree
+	generation  *generation
+	size        atomic.Int64 // of the keys and values, less unpublished
+	unpublished int64
 }
 
-func newGeneration(size int64) *generation {
-	g := &generation{arena: memtable.NewArena(size)}
+func (db *DB) newGeneration() *generation {
+	g := &generation{arena: db.arenas.NewArena()}
 	g.holds.Store(1)
 	return g
 }
@@ -47,7 +48,7 @@ func (db *DB) memtableOf(t *Tree) *treeMemtable {
 		return t.memtable
 	}
 	if db.active == nil {
-		db.active = newGeneration(db.opts.MemtableSize)
+		db.active = db.newGeneration()
 	}
 	t.memtable = &treeMemtable{Table: db.active.arena.NewTable(), tree: t, generation: db.active}
 	db.active.memtables = append(db.active.memtables, t.memtable)
@@ -58,12 +59,33 @@ func (db *DB) memtableOf(t *Tree) *treeMemtable {
 	return t.memtable
 }
 
-func (m *treeMemtable) apply(op *oplog.Op, version Version) {
-	m.size.Add(int64(len(op.Key) + len(op.Value)))
+// stagedOp is an operation whose memory is being loaded.
+type stagedOp struct {
+	oplog.Op
+	tree *Tree
+	hash uint64
+}
+
+// stage needs db.writeMu held.
+func (t *Tree) stage(s *stagedOp, op *oplog.Op) {
+	s.Op, s.tree, s.hash = *op, t, t.rules.Load().hash(op.Key)
+	if t.memtable != nil && op.Kind != base.KindDeleteRange {
+		t.memtable.Prepare(op.Key, s.hash)
+	}
+}
+
+// insert needs db.writeMu held.
+func (db *DB) insert(op *stagedOp, version Version) {
+	m := db.memtableOf(op.tree)
 	if op.Kind != base.KindDeleteRange {
-		m.Add(&base.Entry{Key: op.Key, Value: op.Value, Version: version, Kind: op.Kind}, m.tree.rules.Load().hash(op.Key))
+		m.Add(&base.Entry{Key: op.Key, Value: op.Value, Version: version, Kind: op.Kind}, op.hash)
 	} else if bytes.Compare(op.Key, op.Value) < 0 {
 		m.DeleteRange(op.Key, op.Value, version)
+	}
+	// Readers of the size do not need every few bytes.
+	if m.unpublished += int64(len(op.Key) + len(op.Value)); m.unpublished > m.size.Load()/64 {
+		m.size.Add(m.unpublished)
+		m.unpublished = 0
 	}
 }
 

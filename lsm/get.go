@@ -13,6 +13,13 @@ type lookup struct {
 	resolver
 	table sstable.Iter
 	cover cover
+	// places are the tables that may hold the key, newest first.
+	places []place
+}
+
+type place struct {
+	run   *run
+	table *tableFile
 }
 
 var lookups = sync.Pool{New: func() any { return new(lookup) }}
@@ -33,28 +40,30 @@ func (t *Tree) get(dst, key []byte, s *Snapshot, wantValue bool) ([]byte, error)
 	l := lookups.Get().(*lookup)
 	l.at = at
 	l.begin(0)
-	if err = l.search(v, key); err == nil && wantValue {
-		err = l.finish(key, v.rules)
+	if err = l.search(v.view, key); err == nil && wantValue {
+		if err = l.finish(key, v.rules); err == nil {
+			err = l.load()
+		}
 	}
 	switch {
 	case err != nil:
 	case !l.found && l.operands.isEmpty():
 		err = ErrNotFound
 	case !wantValue:
-	case l.large != nil:
-		dst, err = l.values.append(dst, l.large, l.value)
 	case dst == nil:
 		dst = append([]byte{}, l.value...)
 	default:
 		dst = append(dst, l.value...)
 	}
 	if l.steps >= minWastedSteps {
-		t.noteWaste(v, l.steps, key, key)
+		t.noteWaste(v.view, l.steps, key, key)
 	}
+	clear(l.places)
+	l.places = l.places[:0]
 	l.table.Close()
 	l.close()
 	lookups.Put(l)
-	v.release(plainHold)
+	v.release()
 	return dst, err
 }
 
@@ -80,12 +89,9 @@ func (l *lookup) search(v *view, key []byte) error {
 			return nil
 		}
 	}
-	for _, r := range v.runs {
-		i := r.uppers.FirstAbove(key)
-		if i == len(r.slices) || bytes.Compare(key, r.slices[i].Lower) < 0 {
-			continue
-		}
-		table := r.slices[i].table
+	l.findPlaces(v, key, hash)
+	for _, p := range l.places {
+		r, table := p.run, p.table
 		reader, err := table.open()
 		if err == nil && table.Ranges > 0 {
 			err = l.findFloor(nil, r, key)
@@ -106,6 +112,18 @@ func (l *lookup) search(v *view, key []byte) error {
 		}
 	}
 	return nil
+}
+
+// findPlaces also starts loading their filters, so that the cache misses overlap.
+func (l *lookup) findPlaces(v *view, key []byte, hash uint64) {
+	for _, r := range v.runs {
+		if s := r.sliceOf(key); s != nil {
+			l.places = append(l.places, place{run: r, table: s.table})
+			if reader := s.table.reader.Load(); reader != nil && len(v.runs) > 1 {
+				reader.PrefetchFilter(hash)
+			}
+		}
+	}
 }
 
 func (l *lookup) findFloor(m *treeMemtable, r *run, key []byte) error {

@@ -40,7 +40,7 @@ type cursor struct {
 	merger
 	resolver resolver
 	tree     *Tree
-	view     *view
+	view     heldView
 	ctx      context.Context
 	seeks    int
 	// Space for the bounds and for the key of a seek.
@@ -116,11 +116,11 @@ func (it *Iter) Err() error { return it.err }
 func (it *Iter) Close() error {
 	if c := it.c; c != nil {
 		c.reportSeeks()
-		c.waste.report(c.tree, c.view)
+		c.waste.report(c.tree, c.view.view)
 		c.close()
 		c.resolver.close()
-		c.view.release(iteratorHold)
-		c.tree, c.view, c.ctx = nil, nil, nil
+		c.view.release()
+		c.tree, c.view, c.ctx = nil, heldView{}, nil
 		cursors.Put(c)
 	}
 	*it = Iter{err: it.err}

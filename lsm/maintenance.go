@@ -32,8 +32,8 @@ type treeMaintenance struct {
 	cleanup *cleanup
 
 	// These need no lock.
-	wastedSteps, seekSteps atomic.Int64
-	owedDelay              atomic.Int64
+	wastedSteps, seekSteps, scatterSteps atomic.Int64
+	owedDelay                            atomic.Int64
 }
 
 // retry spaces out the attempts at work that keeps failing.

@@ -10,6 +10,7 @@ import (
 	"github.com/stele/stele/internal/base"
 	"github.com/stele/stele/internal/filestore"
 	"github.com/stele/stele/internal/manifest"
+	"github.com/stele/stele/internal/memtable"
 	"github.com/stele/stele/internal/oplog"
 	"github.com/stele/stele/internal/vfs"
 	"github.com/stele/stele/wal"
@@ -37,7 +38,7 @@ func open(dir string, opts Options) (*DB, error) {
 		return nil, fmt.Errorf("%w: the directory's name is empty", ErrInvalid)
 	}
 	db := &DB{opts: opts, dir: dir, disk: &vfs.Fallback{FS: opts.FS}, trees: map[string]*Tree{}}
-	db.changed.L = &db.mu
+	db.changed.L, db.arenas = &db.mu, memtable.NewPool(opts.MemtableSize)
 	if !opts.ReadOnly {
 		if err := db.disk.MkdirAll(dir); err != nil {
 			return nil, err
@@ -141,7 +142,9 @@ func (db *DB) replay(start wal.Start, trees map[oplog.TreeID]*Tree) error {
 		ops := oplog.NewReader(record.Payload)
 		for ops.Version > db.lastVersion() && ops.Next() {
 			if t := trees[ops.Tree]; t != nil { // else it has been dropped
-				db.memtableOf(t).apply(&ops.Op, ops.Version)
+				var op stagedOp
+				t.stage(&op, &ops.Op)
+				db.insert(&op, ops.Version)
 			}
 		}
 		if ops.Malformed || ops.Version <= db.lastVersion() {
@@ -157,7 +160,7 @@ func (db *DB) replay(start wal.Start, trees map[oplog.TreeID]*Tree) error {
 func (db *DB) resume() error {
 	recovered := db.active
 	if recovered == nil {
-		recovered = newGeneration(0)
+		recovered = &generation{}
 	}
 	recovered.lastVersion = db.lastVersion()
 	for _, m := range recovered.memtables {
@@ -194,6 +197,7 @@ func (db *DB) startLog(recovered *generation) error {
 	log, start, err := wal.Create(wal.Options{
 		FS: db.disk, Dir: db.dir, Incarnation: db.files.incarnation, Unsynced: db.opts.NoSync,
 		SyncedAccess: db.opts.writeAccess(vfs.DirectSync), MaxGrowth: min(db.opts.MemtableSize/8, 4<<20),
+		MaxSpare: 2 * db.opts.MemtableSize,
 	})
 	if err == nil {
 		db.log, recovered.nextLog = log, start

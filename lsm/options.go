@@ -65,7 +65,7 @@ type Options struct {
 	Kinds map[string]Kind
 	// Logger hears of failed background work. Default slog.Default().
 	Logger *slog.Logger
-	// InlineMaintenance starts no goroutines: the call that makes a flush or a
+	// InlineMaintenance does no I/O in the background: the call that makes a flush or a
 	// compaction due runs it, so that the order of I/O is repeatable.
 	InlineMaintenance bool
 	// FS replaces the disk, for tests.

@@ -3,6 +3,7 @@ package lsm
 import (
 	"bytes"
 	"encoding/json"
+	"math/bits"
 
 	"github.com/stele/stele/internal/base"
 	"github.com/stele/stele/internal/filestore"
@@ -21,14 +22,14 @@ type output struct {
 	values     sstable.ValueWriter
 	valuesFile lazyFile
 
-	meta       manifest.Table
-	uses       map[base.FileID]int // places in meta.Values
-	entries    int64
-	firstKey   []byte
-	firstRange []byte // the start of the first deleted range
-	rangeCount int
-	loader     valueLoader
-	ref        []byte
+	meta                   manifest.Table
+	uses                   map[base.FileID]int // places in meta.Values
+	entries                int64
+	firstKey               []byte
+	firstRange             []byte // the start of the first deleted range
+	keySample, rangeSample sampler
+	loader                 valueLoader
+	ref                    []byte
 }
 
 // lazyFile is created by its first write, since most jobs have no large values
@@ -66,7 +67,7 @@ func (o *output) reset(db *DB, job *rewriteJob, isBase bool) {
 	}
 	o.db, o.job, o.tableFile, o.valuesFile = db, job, newFile(base.TableFile), newFile(base.ValueFile)
 	o.meta, o.uses = manifest.Table{ID: o.tableFile.id, Written: db.now()}, nil
-	o.entries, o.firstKey, o.firstRange, o.rangeCount = 0, nil, nil, 0
+	o.entries, o.firstKey, o.firstRange, o.keySample, o.rangeSample = 0, nil, nil, 0, 0
 	o.table.Reset(&o.tableFile, sstable.WriterOptions{Seed: o.tableFile.id.Seed(), Codec: db.opts.codec(isBase), BlockSize: db.opts.BlockSize})
 	o.values.Reset(&o.valuesFile, o.valuesFile.id.Seed(), db.opts.codec(true))
 }
@@ -144,18 +145,43 @@ func (o *output) addRange(span base.Span, deletes []Version) error {
 	return nil
 }
 
-// estimateHidden adds what a deleted range hides; of many ranges it measures a
-// sample. An older file that cannot be read must not stop a flush, so it counts as empty.
+// sampler takes each of the first events, and then ever fewer.
+type sampler int64
+
+// weight returns how many events this one stands for, which is mostly none.
+func (s *sampler) weight() int64 {
+	*s++
+	every := sampler(1) << min(bits.Len64(uint64(*s)/64), 8)
+	if *s&(every-1) != 0 {
+		return 0
+	}
+	return int64(every)
+}
+
+// estimateHidden adds what a deleted range hides. An older file that cannot be
+// read must not stop a flush, so it counts as empty.
 func (o *output) estimateHidden(span base.Span) {
-	const exactRanges, sampleEvery = 256, 16
-	weight := int64(1)
-	if o.rangeCount++; o.rangeCount > exactRanges {
-		if weight = sampleEvery; o.rangeCount%sampleEvery != 0 {
-			return
+	if weight := o.rangeSample.weight(); weight > 0 {
+		size, _ := estimateSize(o.job.older, span)
+		o.meta.Hides += weight * size
+	}
+}
+
+// addKey is called once for each key that is written. If an older run seems to
+// have the key too, it counts as hidden.
+func (o *output) addKey(key []byte, hash uint64) {
+	o.table.AddHash(hash)
+	weight := o.keySample.weight()
+	for i := 0; weight > 0 && i < len(o.job.older); i++ {
+		if s := o.job.older[i].sliceOf(key); s != nil {
+			if reader, err := s.table.open(); err == nil {
+				if found, _ := reader.MayContain(hash); found {
+					o.meta.Hides += weight * s.table.TotalSize() / max(s.table.Keys, 1)
+					return
+				}
+			}
 		}
 	}
-	size, _ := estimateSize(o.job.older, span)
-	o.meta.Hides += weight * size
 }
 
 func (o *output) finish(result *rewritten) (err error) {
@@ -166,10 +192,6 @@ func (o *output) finish(result *rewritten) (err error) {
 	meta := o.meta
 	meta.Keys, meta.Ranges = o.table.Stats(sstable.Present).Keys, o.table.Stats(sstable.Ranges).Bytes
 	meta.History += o.table.Stats(sstable.History).Bytes
-	if n := len(o.job.older); n > 0 {
-		oldest := o.job.older[n-1]
-		meta.Hides += meta.Deletes * (oldest.size / max(oldest.keys, 1))
-	}
 	if place, used := o.uses[o.valuesFile.id]; used {
 		if result.bytes, err = o.valuesFile.finish(o.values.Finish()); err != nil {
 			return err

@@ -9,7 +9,7 @@ import (
 
 // A tree is one large base run under tiers of smaller ones (lazy leveling).
 // Runs of like size are merged four at a time, and all are folded into the base
-// when what that could free reaches half of what would remain.
+// when that frees half as much as remains, or they weigh half as much as it.
 const (
 	tierWidth = 4
 	// Runs below tierFloor count as equally small.
@@ -23,7 +23,7 @@ type runStats struct {
 	busy       bool
 	size       int64 // large values included
 	tableSize  int64 // what a merge must rewrite
-	hides      int64 // of older runs, by its deletes
+	hides      int64 // of older runs, which it deletes or overwrites
 	garbage    int64 // that rewriting it as the base would free
 	deadValues int64 // in the large-value files that are worth emptying
 	stale      bool  // it is time for a file to meet the expiry filter
@@ -65,21 +65,23 @@ func pick(runs []runStats, readsPay bool) (from, to int) {
 }
 
 func shouldFold(runs []runStats) bool {
-	var upper, hidden, tables, deadValues int64
-	bottom := runs[len(runs)-1]
+	var total, tables, freed, deadValues int64
 	for i, r := range runs {
 		if r.stale {
 			return true
 		}
-		if tables, deadValues = tables+r.tableSize, deadValues+r.deadValues; i < len(runs)-1 {
-			upper, hidden = upper+r.size, hidden+r.hides
+		total, tables, deadValues = total+r.size, tables+r.tableSize, deadValues+r.deadValues
+		if i < len(runs)-1 {
+			freed += r.hides
+		} else {
+			freed += r.garbage
 		}
 	}
-	freed := upper + hidden + bottom.garbage
-	remaining := bottom.size - hidden - bottom.garbage
+	remaining, bottom := total-freed, runs[len(runs)-1].size
 	// Where values are large, a fold rewrites little and so can run sooner.
-	cheap := freed >= max(tables, remaining/8) && tables <= (upper+bottom.size)/4
-	return freed > 0 && (freed >= remaining/2 || cheap) || deadValues > (upper+bottom.size)/16
+	cheap := freed >= max(tables, remaining/8) && tables <= total/4
+	return freed > 0 && (freed >= remaining/2 || cheap) || deadValues > total/16 ||
+		len(runs) >= tierWidth && total-bottom >= bottom/2
 }
 
 // step is the next piece of a compaction: the slices that join the output as

@@ -2,6 +2,7 @@ package lsm
 
 import (
 	"bytes"
+	"sync/atomic"
 
 	"github.com/stele/stele/internal/base"
 )
@@ -19,7 +20,9 @@ const (
 	stepsPerSeek = 32
 	// stepsPerRewrite is the cost of compacting one key.
 	stepsPerRewrite = 8
-	seeksPerReport  = 1024
+	// stepsPerJump is the cost of a direct read, and bytesPerStep that of copying large values.
+	stepsPerJump, bytesPerStep = 4000, 8
+	seeksPerReport             = 1024
 )
 
 // cleanup asks for a compaction of keys whose dead versions slow reads down.
@@ -71,19 +74,37 @@ func (t *Tree) noteWaste(v *view, steps int, first, last []byte) {
 	}
 }
 
-// reportSeeks reports the seeks that had more than one run to search.
+// reportSeeks reports the seeks that had more than one run to search, and the
+// large values that did not lie in the order of their keys.
 func (c *cursor) reportSeeks() {
-	t, runs, seeks := c.tree, c.view.runs, c.seeks
-	if c.seeks = 0; len(runs) < 2 || c.filtered || t.db.opts.ReadOnly {
+	t, runs, seeks, jumps := c.tree, c.view.runs, c.seeks, c.resolver.values.jumps
+	if c.seeks, c.resolver.values.jumps = 0, 0; t.db.opts.ReadOnly {
 		return
 	}
-	steps, cost := int64(seeks*(len(runs)-1)*stepsPerSeek), mergeCost(runs)
-	if total := t.seekSteps.Add(steps); total >= cost && total-steps < cost {
+	if len(runs) > 1 && !c.filtered {
+		t.addCost(&t.seekSteps, seeks*(len(runs)-1)*stepsPerSeek, mergeCost(runs))
+	}
+	if extra := jumps - 2*seeks; extra > 0 {
+		t.addCost(&t.scatterSteps, extra*stepsPerJump, gatherCost(runs))
+	}
+}
+
+func (t *Tree) addCost(sum *atomic.Int64, steps int, limit int64) {
+	if total := sum.Add(int64(steps)); total >= limit && total-int64(steps) < limit {
 		t.db.mu.Lock()
+		defer t.db.mu.Unlock()
 		t.db.markDue(t)
 		t.db.schedule()
-		t.db.mu.Unlock()
 	}
+}
+
+// gatherCost is mergeCost for a merge that also puts the large values in order.
+func gatherCost(runs []*run) int64 {
+	cost := mergeCost(runs)
+	for _, r := range runs {
+		cost += r.size / bytesPerStep
+	}
+	return cost
 }
 
 // mergeCost is the steps that it takes to merge runs into one.

@@ -20,7 +20,6 @@ type resolver struct {
 
 	operands operands
 	values   valueLoader
-	loaded   []byte
 }
 
 func (r *resolver) begin(floor Version) {
@@ -66,8 +65,8 @@ func (r *resolver) finish(key []byte, rules *rules) error {
 // load replaces a reference to a large value with the value.
 func (r *resolver) load() (err error) {
 	if r.large != nil {
-		r.loaded, err = r.values.append(r.loaded[:0], r.large, r.value)
-		r.value, r.large = r.loaded, nil
+		r.value, err = r.values.load(r.large, r.value)
+		r.large = nil
 	}
 	return err
 }
@@ -77,8 +76,8 @@ const maxIdleBuffer = 256 << 10
 func (r *resolver) close() {
 	r.value, r.large, r.steps = nil, nil, 0
 	r.values.close()
-	if cap(r.loaded)+cap(r.operands.data) > maxIdleBuffer {
-		r.loaded, r.operands = nil, operands{}
+	if cap(r.operands.data) > maxIdleBuffer {
+		r.operands = operands{}
 	}
 }
 
@@ -144,11 +143,13 @@ func (o *operands) fold(key []byte, rules *rules) ([]byte, error) {
 // valueLoader reads large values. A table refers to one by the file's place in
 // its own list, then a handle.
 type valueLoader struct {
+	value  sstable.Value
 	window sstable.Window
 	// A scan reads each file in order but many files in turn, so under direct
 	// reads each has its own window to read ahead in.
 	windows map[*valueFile]*sstable.Window
 	loads   int
+	jumps   int // reads from the device that were not in sequence
 }
 
 const (
@@ -168,12 +169,19 @@ func (t *tableFile) parseValueRef(ref []byte) (*valueFile, sstable.Handle, error
 	return t.values[file], sstable.ParseHandle(ref[n:]), nil
 }
 
-func (l *valueLoader) append(dst []byte, table *tableFile, ref []byte) ([]byte, error) {
+// load returns a value that is valid until the next load.
+func (l *valueLoader) load(table *tableFile, ref []byte) ([]byte, error) {
 	file, h, err := table.parseValueRef(ref)
 	if err != nil {
-		return dst, err
+		return nil, err
 	}
-	return file.Append(dst, h, l.windowFor(file))
+	if l.loads > 0 {
+		file.PrefetchAfter(h)
+	}
+	w := l.windowFor(file)
+	value, err := file.Load(&l.value, h, w)
+	l.jumps, w.Jumps = l.jumps+w.Jumps, 0
+	return value, err
 }
 
 func (l *valueLoader) windowFor(file *valueFile) *sstable.Window {
@@ -193,7 +201,8 @@ func (l *valueLoader) windowFor(file *valueFile) *sstable.Window {
 
 func (l *valueLoader) close() {
 	if l.loads > 0 {
+		l.value.Release()
 		l.window.Reset()
-		l.windows, l.loads = nil, 0
+		l.windows, l.loads, l.jumps = nil, 0, 0
 	}
 }

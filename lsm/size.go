@@ -30,7 +30,7 @@ func (t *Tree) EstimateSize(start, end []byte) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	defer v.release(plainHold)
+	defer v.release()
 	return estimateSize(v.runs, base.Span{Lower: start, Upper: end})
 }
 
@@ -57,7 +57,7 @@ func (t *Tree) SplitKey() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer v.release(plainHold)
+	defer v.release()
 	candidates, err := v.splitCandidates()
 	if err != nil || len(candidates) < 2 {
 		return nil, err

@@ -113,16 +113,16 @@ func (s *Snapshot) NewIter(t *Tree, opts IterOptions) *Iter {
 }
 
 // acquireAt is acquire for a read at s, or at the present if s is nil.
-func (t *Tree) acquireAt(s *Snapshot, h hold) (*view, Version, error) {
+func (t *Tree) acquireAt(s *Snapshot, h hold) (heldView, Version, error) {
 	if s == nil {
 		return t.acquire(h)
 	}
 	if err := s.db.checkOwns(t); err != nil {
-		return nil, 0, err
+		return heldView{}, 0, err
 	}
 	v, _, err := t.acquire(h)
 	if err != nil {
-		return nil, 0, err
+		return heldView{}, 0, err
 	}
 	if s.closed.Load() {
 		err = fmt.Errorf("snapshot is %w", ErrClosed)
@@ -130,8 +130,8 @@ func (t *Tree) acquireAt(s *Snapshot, h hold) (*view, Version, error) {
 		err = fmt.Errorf("%w: tree %q can be read from %v on", ErrTooOld, t.Name(), v.state.Horizon.Time().UTC())
 	}
 	if err != nil {
-		v.release(h)
-		return nil, 0, err
+		v.release()
+		return heldView{}, 0, err
 	}
 	return v, s.version, nil
 }

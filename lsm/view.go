@@ -1,11 +1,12 @@
 package lsm
 
 import (
-	"math"
+	"bytes"
 	"sync/atomic"
 
 	"github.com/stele/stele/internal/base"
 	"github.com/stele/stele/internal/manifest"
+	"github.com/stele/stele/internal/offheap"
 )
 
 // view is the memtables and files that make up a tree for a while. It never
@@ -17,23 +18,47 @@ type view struct {
 	memtables []*treeMemtable // newest first
 	runs      []*run          // newest first
 	since     Version         // when it was installed
-	_         [64]byte
-	holds     atomic.Int64
-	_         [56]byte
+	// holds are counted on each processor apart, so that readers share no cache
+	// line. Once the view is retired they only fall, and the last one frees it.
+	holds          []holdCount
+	retired, freed atomic.Bool
 }
 
-// hold is a weight in view.holds, chosen so that iterators can be counted.
+type holdCount struct {
+	atomic.Int64
+	_ [offheap.LineSize - 8]byte
+}
+
+// hold is a weight in a holdCount, chosen so that iterators can be counted.
 type hold int64
 
 const (
 	plainHold    hold = 1
 	iteratorHold hold = 1 << 32
-	// released stays negative whatever late holders add to it.
-	released = math.MinInt64
 )
 
-func (v *view) release(h hold) {
-	if v.holds.Add(-int64(h)) == 0 && v.holds.CompareAndSwap(0, released) {
+// heldView is a view that stays whole until release.
+type heldView struct {
+	*view
+	count  *holdCount
+	weight hold
+}
+
+func (h heldView) release() {
+	if h.count.Add(-int64(h.weight)); h.retired.Load() {
+		h.freeIfUnheld()
+	}
+}
+
+func (v *view) totalHolds() (total hold) {
+	for i := range v.holds {
+		total += hold(v.holds[i].Load())
+	}
+	return total
+}
+
+func (v *view) freeIfUnheld() {
+	if v.totalHolds() == 0 && !v.freed.Swap(true) {
 		for _, m := range v.memtables {
 			m.generation.release()
 		}
@@ -41,7 +66,7 @@ func (v *view) release(h hold) {
 	}
 }
 
-func (v *view) iterators() int { return int(max(v.holds.Load(), 0) / int64(iteratorHold)) }
+func (v *view) iterators() int { return int(v.totalHolds() / iteratorHold) }
 
 func (v *view) slices(yield func(*slice) bool) {
 	for _, r := range v.runs {
@@ -55,20 +80,19 @@ func (v *view) slices(yield func(*slice) bool) {
 
 // acquire holds the tree's view and returns a version for which it is complete:
 // it has every commit up to it, and has compacted away nothing visible at it.
-func (t *Tree) acquire(h hold) (*view, Version, error) {
+func (t *Tree) acquire(weight hold) (heldView, Version, error) {
 	for {
 		v := t.view.Load()
 		if v == nil {
-			return nil, 0, t.goneError()
+			return heldView{}, 0, t.goneError()
 		}
-		if v.holds.Add(int64(h)) < 0 {
-			continue
-		}
+		held := heldView{view: v, count: &v.holds[offheap.Stripe()], weight: weight}
+		held.count.Add(int64(weight))
 		version := t.db.lastVersion()
 		if t.view.Load() == v {
-			return v, version, nil
+			return held, version, nil
 		}
-		v.release(h)
+		held.release()
 	}
 }
 
@@ -80,7 +104,7 @@ func (t *Tree) setView(next *view) {
 		if next.files, next.since = files, t.db.lastVersion(); sameFiles {
 			next.runs = old.runs
 		}
-		next.holds.Store(int64(plainHold))
+		next.holds = make([]holdCount, offheap.Stripes)
 		for _, m := range next.memtables {
 			m.generation.holds.Add(1)
 		}
@@ -94,7 +118,8 @@ func (t *Tree) setView(next *view) {
 		if !sameFiles {
 			files.list(old, -1)
 		}
-		old.release(plainHold)
+		old.retired.Store(true)
+		old.freeIfUnheld()
 	}
 }
 
@@ -132,6 +157,14 @@ func newRun(state *manifest.Run, table func(*manifest.Table) *tableFile) *run {
 	}
 	r.uppers = base.NewKeyIndex(uppers)
 	return r
+}
+
+// sliceOf returns the slice whose bounds hold key, or nil.
+func (r *run) sliceOf(key []byte) *slice {
+	if i := r.uppers.FirstAbove(key); i < len(r.slices) && bytes.Compare(key, r.slices[i].Lower) >= 0 {
+		return &r.slices[i]
+	}
+	return nil
 }
 
 // within returns the slices that overlap span.

@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 
 	"github.com/stele/stele/internal/base"
+	"github.com/stele/stele/internal/cache"
+	"github.com/stele/stele/internal/offheap"
 )
 
 // blockIter walks the entries of one decoded block. A block whose checksum is
@@ -80,6 +82,12 @@ func (b *blockIter) prefixBytes() []byte { return b.data[b.keysAt-int(b.prefix) 
 func (b *blockIter) restartAt(r int) (keyAt, valueAt int) {
 	offsets := binary.LittleEndian.Uint32(b.data[b.recordsAt-4*(b.restarts()-r):])
 	return b.keysAt + int(offsets&0xffff), b.valuesAt + int(offsets>>16)
+}
+
+func (b *blockIter) prefetch(offset, size int) {
+	if offset < len(b.data) && size > 0 {
+		offheap.Prefetch(b.data[offset:min(offset+size, len(b.data))])
+	}
 }
 
 // stopBefore prepares for next to read entry i, whose shared bytes begin known.
@@ -172,6 +180,9 @@ func (b *blockIter) followsSameKey() bool {
 
 // seekGE moves to the first entry >= key, which must not be b.Key.
 func (b *blockIter) seekGE(key []byte) bool {
+	if b.restartShift > 0 { // an index block is mostly in the processor's cache already
+		b.prefetch(cache.BlockLead, min(b.valuesAt, 3*cache.BlockLead)-cache.BlockLead)
+	}
 	prefix := b.prefixBytes()
 	if len(prefix) > 0 && !bytes.HasPrefix(key, prefix) {
 		return bytes.Compare(key, prefix) < 0 && b.first()

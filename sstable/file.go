@@ -36,6 +36,8 @@ type Window struct {
 	ahead  int64 // doubles while reads run in sequence
 	// aligned says that buffer's address suits direct I/O.
 	aligned bool
+	// Jumps counts the reads of an uncached file that were not in sequence.
+	Jumps int
 }
 
 const minReadAhead = 16 << 10
@@ -57,6 +59,7 @@ func (w *Window) read(f *File, h Handle) ([]byte, error) {
 			w.ahead = min(max(2*w.ahead, minReadAhead), f.ReadAhead)
 		} else {
 			w.ahead = 0
+			w.Jumps++
 		}
 		start, end = start&^(vfs.Align-1), vfs.AlignUp(min(end+w.ahead, f.Size))
 		if !w.aligned || int(end-start) > cap(w.buffer) {

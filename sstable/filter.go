@@ -53,14 +53,26 @@ func probe(line *[8]atomic.Uint64, p uint64) bool {
 		(line[p>>16&7].Load()>>(p>>10&63))&1 != 0
 }
 
+func (r *Reader) filterLine(hash uint64) (page, offset int, probes uint64) {
+	i, probes := filterPlace(hash, r.filterLines)
+	return int(uint(i) / filterPageLines), int(uint(i) % filterPageLines * filterLineSize), probes
+}
+
+// PrefetchFilter starts loading what MayContain will read.
+func (r *Reader) PrefetchFilter(hash uint64) {
+	if r.filterLines > 0 {
+		page, offset, _ := r.filterLine(hash)
+		r.Cache.Prefetch(&r.filterSlots[page], offset, 1)
+	}
+}
+
 // MayContain is false if the table has no key whose prefix has this hash. It
 // says nothing about deleted ranges.
 func (r *Reader) MayContain(hash uint64) (bool, error) {
 	if r.filterLines == 0 {
 		return true, nil
 	}
-	i, probes := filterPlace(hash, r.filterLines)
-	page, offset := uint(i)/filterPageLines, int(uint(i)%filterPageLines*filterLineSize)
+	page, offset, probes := r.filterLine(hash)
 	if line, ticket := r.Cache.Peek(&r.filterSlots[page], offset); line != nil {
 		if found := probe(line, probes); r.Cache.Unchanged(ticket) {
 			return found, nil
@@ -68,7 +80,7 @@ func (r *Reader) MayContain(hash uint64) (bool, error) {
 	}
 	var held heldBlock
 	defer held.release()
-	if err := r.loadFilterPage(&held, int(page)); err != nil {
+	if err := r.loadFilterPage(&held, page); err != nil {
 		return false, err
 	}
 	return probe((*[8]atomic.Uint64)(offheap.Words(held.data[offset:])), probes), nil

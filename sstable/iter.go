@@ -22,7 +22,7 @@ type Iter struct {
 
 	index     blockIter
 	partition int // the one in index, or -1
-	// slots remember the partition's data blocks. They lead the partition's
+	// slots remember the partition's data blocks. They follow the partition's
 	// own bytes in the cache, so a table takes no memory for blocks not in use.
 	slots []cache.Slot
 	block int // the partition's entry that is in blockIter, or -1
@@ -79,22 +79,25 @@ func (it *Iter) loadPartition(i int) bool {
 	}
 	p, file := &it.section.partitions[i], &it.reader.File
 	it.partition, it.block = i, -1
-	lead := 8 * p.blocks
 	if !it.heldIndex.fromCache(file, &p.slot) {
 		var stored payload
 		if stored, it.err = it.window.payload(file, p.handle); it.err == nil {
-			it.err = it.heldIndex.fill(file, stored, p.handle, lead, &p.slot)
+			it.err = it.heldIndex.fill(file, stored, p.handle, p.blocks, &p.slot)
 		}
 		if it.err != nil {
 			return false
 		}
 	}
-	it.slots = offheap.Words(it.heldIndex.data[:lead])
-	return it.index.open(it.heldIndex.data[lead:]) && (it.index.count == p.blocks || it.index.fail())
+	size := len(it.heldIndex.data) - 8*p.blocks
+	it.slots = offheap.Words(it.heldIndex.data[size:])
+	return it.index.open(it.heldIndex.data[:size]) && (it.index.count == p.blocks || it.index.fail())
 }
 
 // loadBlock loads the block that the index is on.
-func (it *Iter) loadBlock() bool {
+func (it *Iter) loadBlock() bool { return it.loadBlockFor(nil) }
+
+// loadBlockFor is loadBlock for a reader that wants only one key of it.
+func (it *Iter) loadBlockFor(key []byte) bool {
 	if it.block == it.index.index {
 		return true
 	}
@@ -106,7 +109,7 @@ func (it *Iter) loadBlock() bool {
 		if stored, it.err = it.window.payload(file, h); it.err != nil {
 			return false
 		}
-		if it.OnePass || !file.Cache.Wants(slot, stored.size) {
+		if it.OnePass || !file.Cache.WantsFor(slot, stored.size, key) {
 			slot = nil
 		}
 		if it.err = it.heldData.fill(file, stored, h, 0, slot); it.err != nil {
@@ -120,8 +123,14 @@ func (it *Iter) nextBlock() bool {
 	if it.failed() {
 		return false
 	}
-	return (it.index.next() || !it.failed() && it.loadPartition(it.partition+1) && it.index.first()) &&
-		it.loadBlock() && it.first()
+	ok := (it.index.next() || !it.failed() && it.loadPartition(it.partition+1) && it.index.first()) && it.loadBlock()
+	if ok && !it.missed {
+		it.prefetch(cache.BlockLead, it.valuesAt+scanLead-cache.BlockLead)
+		if next := it.block + 1; next < len(it.slots) {
+			it.reader.Cache.Prefetch(&it.slots[next], 0, cache.BlockLead)
+		}
+	}
+	return ok && it.first()
 }
 
 func (it *Iter) prevBlock() bool {
@@ -140,8 +149,18 @@ func (it *Iter) seekIndex(key []byte) bool {
 
 // SeekGE moves to the first key >= key, which must not be the entry's own slice.
 func (it *Iter) SeekGE(key []byte) bool {
-	return it.seekIndex(key) && it.loadBlock() && (it.seekGE(key) || it.nextBlock())
+	if !it.seekIndex(key) || !it.loadBlock() {
+		return false
+	} else if !it.seekGE(key) {
+		return it.nextBlock()
+	}
+	it.prefetch(it.valueEnd-len(it.Value), scanLead)
+	return true
 }
+
+// scanLead is how much of a block's values a scan asks for ahead. The processor
+// then sees the pattern.
+const scanLead = 1024
 
 // SeekLT moves to the last key < key, which must not be the entry's own slice.
 func (it *Iter) SeekLT(key []byte) bool {
@@ -227,7 +246,7 @@ func (it *Iter) Find(key []byte) bool {
 			return true
 		}
 	}
-	if !it.seekIndex(key) || !it.loadBlock() || !it.seekGE(key) || !bytes.Equal(it.Key, key) {
+	if !it.seekIndex(key) || !it.loadBlockFor(key) || !it.seekGE(key) || !bytes.Equal(it.Key, key) {
 		return false
 	}
 	if it.missed && !it.hasOlder && r.Cache.IsFull() {

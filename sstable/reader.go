@@ -108,19 +108,23 @@ func (b *heldBlock) fromCache(f *File, slot *cache.Slot) bool {
 	return b.data != nil
 }
 
-// fill decodes p behind lead zero bytes: into the cache if slot is given and
-// there is room.
-func (b *heldBlock) fill(f *File, p payload, h Handle, lead int, slot *cache.Slot) error {
+// fill decodes p, followed by so many empty slots: into the cache if slot is
+// given and there is room.
+func (b *heldBlock) fill(f *File, p payload, h Handle, slots int, slot *cache.Slot) error {
+	size := p.size
+	if slots > 0 {
+		size = (size+7)&^7 + 8*slots
+	}
 	var space cache.Space
 	if slot != nil {
-		space = f.Cache.Reserve(lead + p.size)
+		space = f.Cache.Reserve(size)
 	}
 	if b.data, b.pin = space.Data, space.Pin; b.data == nil {
-		b.private = sized(b.private, lead+p.size)
+		b.private = sized(b.private, size)
 		b.data = b.private
 	}
-	clear(b.data[:lead])
-	err := f.decode(b.data[lead:], p, h)
+	clear(b.data[p.size:])
+	err := f.decode(b.data[:p.size], p, h)
 	if err == nil && space.Data != nil {
 		space.Publish(slot)
 	}

@@ -3,9 +3,11 @@ package sstable
 import (
 	"encoding/binary"
 	"io"
-	"slices"
+
+	"github.com/klauspost/compress/s2"
 
 	"github.com/stele/stele/internal/cache"
+	"github.com/stele/stele/internal/offheap"
 )
 
 // ValueWriter writes a large-value file: one frame for each value. Reset makes it ready.
@@ -58,27 +60,71 @@ func (r *ValueReader) CheckFooter() error {
 	return err
 }
 
-// Append appends the value at h to dst.
-func (r *ValueReader) Append(dst []byte, h Handle, window *Window) ([]byte, error) {
-	var offset [8]byte
-	binary.LittleEndian.PutUint64(offset[:], uint64(h.Offset))
-	key := r.Cache.RowKey(r.owner, offset[:])
+// Value holds one large value at a time. The zero value is ready.
+type Value struct {
+	held   heldBlock
+	padded []byte
+}
+
+// Release lets go of the bytes that Load returned.
+func (v *Value) Release() {
+	v.held.release()
+	v.held.private, v.padded = trimmed(v.held.private), trimmed(v.padded)
+}
+
+func (r *ValueReader) rowKey(offset int64, space *[8]byte) cache.RowKey {
+	binary.LittleEndian.PutUint64(space[:], uint64(offset))
+	return r.Cache.RowKey(r.owner, space[:])
+}
+
+// Load returns the value at h, which stays valid until v is used again.
+func (r *ValueReader) Load(v *Value, h Handle, window *Window) ([]byte, error) {
+	var space [8]byte
+	key := r.rowKey(h.Offset, &space)
+	v.held.release()
 	if row, pin, ok := r.Cache.GetRow(&key); ok {
-		dst = append(dst, row.Value...)
-		pin.Release()
-		return dst, nil
+		v.held.pin = pin
+		offheap.Prefetch(row.Value[:min(len(row.Value), 2*scanLead)])
+		return row.Value, nil
 	}
 	p, err := window.payload(&r.File, h)
 	if err != nil {
-		return dst, err
+		return nil, err
 	}
-	grown := slices.Grow(dst, p.size)[:len(dst)+p.size]
-	value := grown[len(dst):]
-	if err := r.decode(value, p, h); err != nil {
-		return dst, err
+	size := p.size
+	if p.codec == S2 && size <= maxIdleBuffer {
+		// S2 copies a match that ends a block a byte at a time, and in a value
+		// that can be most of it. Decoding some more bytes after it avoids that.
+		if padded, err := s2.ConcatBlocks(v.padded[:0], p.stored, s2Padding); err == nil {
+			v.padded, p.stored, p.size = padded, padded, size+s2PaddingSize
+		}
 	}
-	if r.Cache.WantsRow(&key, len(value)) {
+	if err := v.held.fill(&r.File, p, h, 0, nil); err != nil {
+		return nil, err
+	}
+	value := v.held.data[:size:size]
+	if r.Cache.WantsRow(&key, size) {
 		r.Cache.PutRow(&key, cache.Row{Value: value})
 	}
-	return grown, nil
+	return value, nil
+}
+
+const s2PaddingSize = 16
+
+var s2Padding = s2.Encode(nil, make([]byte, s2PaddingSize))
+
+// PrefetchAfter starts the lookup of the value that follows h, which a scan is
+// likely to want.
+func (r *ValueReader) PrefetchAfter(h Handle) {
+	var space [8]byte
+	key := r.rowKey(h.Offset+h.Size, &space)
+	key.Prefetch()
+}
+
+// Append appends the value at h to dst.
+func (r *ValueReader) Append(dst []byte, h Handle, window *Window) ([]byte, error) {
+	var v Value
+	defer v.Release()
+	value, err := r.Load(&v, h, window)
+	return append(dst, value...), err
 }

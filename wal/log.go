@@ -29,6 +29,8 @@ type Options struct {
 	Unsynced bool
 	// MaxGrowth bounds the space that a segment reserves ahead of need.
 	MaxGrowth int64
+	// MaxSpare is the size of the largest segment that is kept to be written again.
+	MaxSpare int64
 }
 
 // syncedStreak is how many synced appends in a row end a mapped segment. It
@@ -41,10 +43,14 @@ const syncedStreak = 64
 type Log struct {
 	opts Options
 
-	mu           sync.Mutex
-	segments     []*segment // oldest first
+	mu       sync.Mutex
+	segments []*segment // oldest first
+	// spare is a truncated segment. Writing over it needs no page faults, zeros
+	// or changes of metadata, and its old records fail under its new name.
+	spare        *segment
 	next, synced Position
 	dirUnsynced  bool
+	created      uint32
 	streak       int
 	err          error
 }
@@ -54,6 +60,7 @@ type segment struct {
 	mapped   bool
 	unsynced bool
 	closed   bool
+	rotated  bool // it is about to be truncated, so it stays open for reuse
 }
 
 // Create starts an empty log. The caller must sync the directory before it
@@ -69,21 +76,32 @@ func (l *Log) path(id base.FileID) string { return filepath.Join(l.opts.Dir, id.
 func (l *Log) last() *segment { return l.segments[len(l.segments)-1] }
 
 func (l *Log) addSegment(mapped bool) (Start, error) {
-	id := base.FileID{Incarnation: l.opts.Incarnation}
-	if len(l.segments) > 0 {
-		id.Counter = l.last().id.Counter + 1
-	}
-	access, growth := l.opts.SyncedAccess, min(l.opts.MaxGrowth, 1<<20)
-	if mapped {
-		access, growth = vfs.Mapped, l.opts.MaxGrowth
-	}
-	w, err := CreateSegment(l.opts.FS, l.path(id), id, access, growth)
+	// A failed attempt may have left a file, so its number is not tried again.
+	id := base.FileID{Incarnation: l.opts.Incarnation, Counter: l.created}
+	l.created++
+	w, err := l.newWriter(id, mapped)
 	if err != nil {
 		return Start{}, err
 	}
 	l.segments = append(l.segments, &segment{SegmentWriter: w, mapped: mapped})
 	l.dirUnsynced, l.streak = true, 0
 	return Start{Segment: id, Position: l.next}, nil
+}
+
+func (l *Log) newWriter(id base.FileID, mapped bool) (*SegmentWriter, error) {
+	if spare := l.spare; spare != nil && spare.mapped == mapped {
+		l.spare = nil
+		if err := l.opts.FS.Rename(l.path(spare.id), l.path(id)); err != nil {
+			spare.close()
+			return nil, err
+		}
+		spare.restart(id)
+		return spare.SegmentWriter, nil
+	}
+	if mapped {
+		return CreateSegment(l.opts.FS, l.path(id), id, vfs.Mapped, l.opts.MaxGrowth)
+	}
+	return CreateSegment(l.opts.FS, l.path(id), id, l.opts.SyncedAccess, min(l.opts.MaxGrowth, 1<<20))
 }
 
 // Append adds one record for each frame and, if sync is set, makes the whole
@@ -135,7 +153,7 @@ func (l *Log) syncLocked() error {
 			}
 			s.unsynced = false
 		}
-		if s != l.last() {
+		if s != l.last() && !s.rotated {
 			s.close()
 		}
 	}
@@ -166,15 +184,23 @@ func (l *Log) Rotate() (Start, error) {
 	if l.err != nil {
 		return Start{}, l.err
 	}
-	return l.addSegment(l.last().mapped)
+	old := l.last()
+	start, err := l.addSegment(old.mapped)
+	old.rotated = err == nil
+	return start, err
 }
 
-// Truncate removes the segments before start.
+// Truncate gives up the segments before start.
 func (l *Log) Truncate(start Start) error {
 	l.mu.Lock()
 	n := slices.IndexFunc(l.segments, func(s *segment) bool { return s.id == start.Segment })
 	old := l.segments[:max(n, 0)]
 	l.segments = l.segments[len(old):]
+	if n := len(old); n > 0 && !old[n-1].closed && old[n-1].allocated <= l.opts.MaxSpare {
+		if l.spare, old[n-1] = old[n-1], l.spare; old[n-1] == nil {
+			old = old[:n-1]
+		}
+	}
 	l.mu.Unlock()
 	var err error
 	for _, s := range old {
@@ -188,7 +214,7 @@ func (l *Log) Truncate(start Start) error {
 func (l *Log) Size() (size int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, s := range l.segments {
+	for _, s := range l.allSegments() {
 		size += s.allocated
 	}
 	return size
@@ -198,8 +224,15 @@ func (l *Log) Size() (size int64) {
 func (l *Log) Close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, s := range l.segments {
+	for _, s := range l.allSegments() {
 		s.close()
 	}
 	l.err = base.ErrClosed
+}
+
+func (l *Log) allSegments() []*segment {
+	if l.spare == nil {
+		return l.segments
+	}
+	return append(slices.Clone(l.segments), l.spare)
 }

@@ -39,13 +39,14 @@ type SegmentWriter struct {
 	maxGrowth int64
 	end       int64
 	allocated int64
+	growAt    int64
 	// stage holds, for direct I/O only, the bytes from the last aligned offset to end.
 	stage []byte
 	// zeroed is how far a direct file has been written. A synced write inside
 	// that part changes no metadata, which halves its time.
-	zeroed int64
-	direct bool
-	err    error
+	zeroed         int64
+	direct, mapped bool
+	err            error
 }
 
 // CreateSegment creates the file at path, which grows by at most maxGrowth
@@ -55,7 +56,12 @@ func CreateSegment(fs vfs.FS, path string, id base.FileID, access vfs.Access, ma
 	if err != nil {
 		return nil, err
 	}
-	return &SegmentWriter{file: file, id: id, seed: id.Seed(), maxGrowth: maxGrowth, direct: access.IsDirect()}, nil
+	return &SegmentWriter{file: file, id: id, seed: id.Seed(), maxGrowth: maxGrowth, direct: access.IsDirect(), mapped: access == vfs.Mapped}, nil
+}
+
+// restart makes the file, renamed, an empty segment with a new id.
+func (w *SegmentWriter) restart(id base.FileID) {
+	w.id, w.seed, w.end, w.stage = id, id.Seed(), 0, w.stage[:0]
 }
 
 // Size returns the bytes written.
@@ -75,6 +81,11 @@ func (w *SegmentWriter) Append(frames [][]byte, first, synced Position) error {
 		if err := w.grow(end); err != nil {
 			return err
 		}
+	} else if w.mapped && end > w.growAt {
+		// Growing early gives the mapping time to fault its pages in. If it
+		// fails, the append that needs the space finds out.
+		w.growAt = w.allocated
+		_ = w.grow(w.allocated)
 	}
 	if w.end == 0 {
 		w.write(fileHeader(w.id))
@@ -114,7 +125,7 @@ func (w *SegmentWriter) grow(end int64) error {
 		err = w.file.Allocate(size)
 	}
 	if err == nil {
-		w.allocated = size
+		w.allocated, w.growAt = size, (end+size)/2
 	}
 	return err
 }

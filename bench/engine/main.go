@@ -100,7 +100,11 @@ func parseFlags() (config, error) {
 	case c.engines == nil && c.peers != "":
 		c.engines = []string{store.Stele}
 	case c.engines == nil:
-		c.engines = engineNames
+		for _, engine := range store.Engines {
+			if !engine.Uncompressed {
+				c.engines = append(c.engines, engine.Name)
+			}
+		}
 	}
 	return c, nil
 }

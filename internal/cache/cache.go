@@ -15,6 +15,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/stele/stele/internal/offheap"
 )
 
@@ -24,24 +26,31 @@ type Slot = atomic.Uint64
 
 const (
 	missMark   = 1 << 63
-	pinBits    = 24
 	lengthSize = 8 // precedes each item
-	lineSize   = 64
+	lineSize   = offheap.LineSize
+	// A miss mark also holds a tag of who missed, above the clock.
+	whoShift = 48
+	// missBatch is how many missed bytes a stripe gathers before it moves the clock.
+	missBatch = 32 << 10
 )
 
-type segment struct {
-	state atomic.Uint64 // the segment's number in the sequence << pinBits | pins
-	_     [lineSize - 8]byte
+// stripe is one processor's share of the counters, so that a hit writes to no
+// cache line that another processor uses.
+type stripe struct {
+	pins   []atomic.Int32 // by segment
+	_      [lineSize]byte
+	missed atomic.Uint64
+	_      [lineSize]byte
 }
 
 // Pin keeps an item's bytes in place. The zero Pin holds nothing.
-type Pin struct{ segment *segment }
+type Pin struct{ count *atomic.Int32 }
 
 // Release ends the pin; it may be called again.
 func (p *Pin) Release() {
-	if p.segment != nil {
-		p.segment.state.Add(^uint64(0))
-		p.segment = nil
+	if p.count != nil {
+		p.count.Add(-1)
+		p.count = nil
 	}
 }
 
@@ -49,17 +58,18 @@ func (p *Pin) Release() {
 type Cache struct {
 	memory   []byte
 	rows     []atomic.Uint64
-	segments []segment
+	segments []atomic.Uint64 // the number that each has in the sequence, or 0
+	stripes  []stripe
 	shift    uint   // logarithm of the segment size
 	capacity uint64 // bytes in the ring
 	// Items below aging are in the last eighth of the ring.
-	aging atomic.Uint64
-	_     [lineSize]byte
+	aging     atomic.Uint64
+	missClock atomic.Uint64
+	_         [lineSize]byte
 
-	owners    atomic.Uint64
-	missClock atomic.Uint64 // bytes missed so far
-	mu        sync.Mutex
-	head      uint64 // the next free position; guarded by mu
+	owners atomic.Uint64
+	mu     sync.Mutex
+	head   uint64 // the next free position; guarded by mu
 }
 
 // New returns a cache that uses at most size bytes, or about 16 KiB if that is more.
@@ -67,7 +77,11 @@ func New(size int64) *Cache {
 	shift := uint(min(max(bits.Len64(uint64(size))-9, 12), 20))
 	rowBytes := max(size/32&^(lineSize-1), lineSize)
 	count := max((size-rowBytes)>>shift, 4)
-	c := &Cache{segments: make([]segment, count), shift: shift, capacity: uint64(count) << shift}
+	c := &Cache{segments: make([]atomic.Uint64, count), shift: shift, capacity: uint64(count) << shift}
+	c.stripes = make([]stripe, offheap.Stripes)
+	for i := range c.stripes {
+		c.stripes[i].pins = make([]atomic.Int32, count, count+lineSize)
+	}
 	c.memory = offheap.Alloc(int(c.capacity) + int(rowBytes))
 	c.rows = offheap.Words(c.memory[c.capacity:])
 	// Starting one turn in keeps position 0 and segment number 0 unused.
@@ -86,32 +100,60 @@ func (c *Cache) Used() int64 {
 }
 
 // Missed returns the bytes that were looked for and not found.
-func (c *Cache) Missed() int64 { return int64(c.missClock.Load()) }
+func (c *Cache) Missed() (n int64) {
+	for i := range c.stripes {
+		n += int64(c.stripes[i].missed.Load())
+	}
+	return n
+}
+
+// noteMiss returns the miss clock, which counts bytes in steps of missBatch.
+func (c *Cache) noteMiss(size int) uint64 {
+	total := c.stripes[offheap.Stripe()].missed.Add(uint64(size))
+	if batches := total/missBatch - (total-uint64(size))/missBatch; batches > 0 {
+		return c.missClock.Add(batches * missBatch)
+	}
+	return c.missClock.Load()
+}
 
 // IsFull reports whether adding an item now costs another its place.
 func (c *Cache) IsFull() bool { return c.aging.Load() != 0 }
 
 // locate returns the segment of a position and the position's offset in memory.
-func (c *Cache) locate(position uint64) (*segment, uint64) {
+func (c *Cache) locate(position uint64) (segment, offset uint64) {
 	shift := c.shift & 63
-	i := position >> shift % uint64(len(c.segments))
-	return &c.segments[i], i<<shift | position&(1<<shift-1)
+	segment = position >> shift % uint64(len(c.segments))
+	return segment, segment<<shift | position&(1<<shift-1)
 }
 
-func (c *Cache) holds(state, position uint64) bool {
-	return state&^(1<<pinBits-1) == position>>(c.shift&63)<<pinBits
+func (c *Cache) holds(segment, position uint64) bool {
+	return c.segments[segment].Load() == position>>(c.shift&63)
 }
 
-// pin returns the item at position, or nil if it has gone.
-func (c *Cache) pin(position uint64) ([]byte, Pin) {
-	s, offset := c.locate(position)
-	if !c.holds(s.state.Add(1), position) {
-		s.state.Add(^uint64(0))
-		return nil, Pin{}
+func (c *Cache) pinSegment(segment uint64) Pin {
+	count := &c.stripes[offheap.Stripe()].pins[segment]
+	count.Add(1)
+	return Pin{count}
+}
+
+// pin returns the item at position, or nil if it has gone. The caller is about
+// to read its first bytes.
+func (c *Cache) pin(position uint64, firstBytes int) ([]byte, Pin) {
+	segment, offset := c.locate(position)
+	// The pin comes first: whoever reuses a segment clears its number and then looks for pins.
+	pin := c.pinSegment(segment)
+	if !c.holds(segment, position) {
+		pin.Release()
+		return nil, pin
 	}
-	end := offset + uint64(binary.LittleEndian.Uint32(c.memory[offset-lengthSize:]))
-	return c.memory[offset:end:end], Pin{s}
+	item := c.memory[offset-lengthSize:]
+	offheap.Prefetch(item[:min(lengthSize+firstBytes, len(item))])
+	end := offset + uint64(binary.LittleEndian.Uint32(item))
+	return c.memory[offset:end:end], pin
 }
+
+// BlockLead is how much of a block Get starts to load into the processor's cache.
+const BlockLead = 768
 
 // Get returns the block that slot remembers, or nil.
 func (c *Cache) Get(slot *Slot) ([]byte, Pin) {
@@ -119,7 +161,7 @@ func (c *Cache) Get(slot *Slot) ([]byte, Pin) {
 	if int64(position) <= 0 {
 		return nil, Pin{}
 	}
-	data, pin := c.pin(position)
+	data, pin := c.pin(position, BlockLead)
 	if data != nil && position < c.aging.Load() {
 		if fresh := c.Reserve(len(data)); fresh.Data != nil {
 			copy(fresh.Data, data)
@@ -129,6 +171,15 @@ func (c *Cache) Get(slot *Slot) ([]byte, Pin) {
 		}
 	}
 	return data, pin
+}
+
+// Prefetch starts loading a part of slot's block, if that is in the cache.
+func (c *Cache) Prefetch(slot *Slot, offset, size int) {
+	if position := slot.Load(); int64(position) > 0 {
+		_, at := c.locate(position)
+		part := c.memory[at+uint64(offset):]
+		offheap.Prefetch(part[:min(size, len(part))])
+	}
 }
 
 // Peek returns 64 bytes at offset in slot's block without pinning it, which
@@ -147,22 +198,33 @@ func (c *Cache) Peek(slot *Slot, offset int) (*[8]atomic.Uint64, Ticket) {
 
 // Ticket identifies what Peek returned.
 type Ticket struct {
-	segment  *segment
-	position uint64
+	segment, position uint64
 }
 
 // Unchanged reports whether the bytes that came with t are still the block's.
-func (c *Cache) Unchanged(t Ticket) bool { return c.holds(t.segment.state.Load(), t.position) }
+func (c *Cache) Unchanged(t Ticket) bool { return c.holds(t.segment, t.position) }
 
 // Wants records a miss and reports whether the block deserves a place: always
 // while there is room, and later only if it would have been hit had its last
 // miss been kept. That keeps scans from flushing the cache.
-func (c *Cache) Wants(slot *Slot, size int) bool {
-	now := c.missClock.Add(uint64(size))
-	if last := slot.Load(); !c.IsFull() || last&missMark != 0 && now-last&^missMark < c.capacity {
+func (c *Cache) Wants(slot *Slot, size int) bool { return c.WantsFor(slot, size, nil) }
+
+// WantsFor is Wants for a reader of one row. Two misses for the same row say
+// that the row deserves a place, and not its block.
+func (c *Cache) WantsFor(slot *Slot, size int, row []byte) bool {
+	now := c.noteMiss(size)
+	if !c.IsFull() {
 		return true
 	}
-	slot.Store(missMark | now)
+	mark := uint64(missMark)
+	if row != nil {
+		mark |= (xxhash.Sum64(row) | 1) << whoShift
+	}
+	last := slot.Load()
+	if last&missMark != 0 && distance(now, last) < c.capacity && (row == nil || last>>whoShift != mark>>whoShift) {
+		return true
+	}
+	slot.Store(mark | now/rowAlign%rowMissMark)
 	return false
 }
 
@@ -199,13 +261,13 @@ func (c *Cache) Reserve(size int) Space {
 		position = place(c.head)
 	}
 	c.head = position + uint64(size)
-	s, offset := c.locate(position)
-	s.state.Add(1)
+	segment, offset := c.locate(position)
+	pin := c.pinSegment(segment)
 	c.mu.Unlock()
 
 	binary.LittleEndian.PutUint32(c.memory[offset-lengthSize:], uint32(size))
 	end := offset + uint64(size)
-	return Space{Data: c.memory[offset:end:end], Pin: Pin{s}, position: position}
+	return Space{Data: c.memory[offset:end:end], Pin: pin, position: position}
 }
 
 // openSegment moves head to the start of the next segment that is not pinned.
@@ -213,8 +275,7 @@ func (c *Cache) Reserve(size int) Space {
 func (c *Cache) openSegment() bool {
 	number := (c.head + 1<<c.shift - 1) >> c.shift
 	for range c.segments {
-		s := &c.segments[number%uint64(len(c.segments))]
-		if state := s.state.Load(); state&(1<<pinBits-1) == 0 && s.state.CompareAndSwap(state, number<<pinBits) {
+		if c.reuse(number%uint64(len(c.segments)), number) {
 			if c.head = number << c.shift; c.head >= 2*c.capacity {
 				c.aging.Store(c.head - c.capacity/8*7)
 			}
@@ -223,4 +284,16 @@ func (c *Cache) openSegment() bool {
 		number++
 	}
 	return false
+}
+
+func (c *Cache) reuse(segment, number uint64) bool {
+	old := c.segments[segment].Swap(0)
+	for i := range c.stripes {
+		if c.stripes[i].pins[segment].Load() != 0 {
+			c.segments[segment].Store(old)
+			return false
+		}
+	}
+	c.segments[segment].Store(number)
+	return true
 }

@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"encoding/binary"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/stele/stele/internal/offheap"
 )
 
 // Rows are found through buckets of eight words. A word is a 16-bit tag of the
@@ -46,6 +49,9 @@ func (c *Cache) RowKey(owner Owner, key []byte) RowKey {
 	return RowKey{owner: owner, key: key, tag: hash&rowTagMask | 1<<48, bucket: (*[8]atomic.Uint64)(c.rows[first:])}
 }
 
+// Prefetch starts loading the bucket that a lookup of k reads.
+func (k *RowKey) Prefetch() { offheap.PrefetchAt(unsafe.Pointer(k.bucket), lineSize) }
+
 // distance returns how far word's count lies behind now.
 func distance(now, word uint64) uint64 { return (now/rowAlign - word) % rowMissMark * rowAlign }
 
@@ -61,7 +67,7 @@ func (c *Cache) GetRow(k *RowKey) (Row, Pin, bool) {
 		}
 		horizon := c.horizon()
 		position := horizon - distance(horizon, word)
-		data, pin := c.pin(position)
+		data, pin := c.pin(position, 3*lineSize)
 		if size := rowHeaderSize + len(k.key); len(data) >= size &&
 			Owner(binary.LittleEndian.Uint64(data)) == k.owner &&
 			int(binary.LittleEndian.Uint32(data[16:])) == len(k.key) && bytes.Equal(data[rowHeaderSize:size], k.key) {
@@ -78,7 +84,7 @@ func (c *Cache) GetRow(k *RowKey) (Row, Pin, bool) {
 
 // WantsRow is Wants for a row.
 func (c *Cache) WantsRow(k *RowKey, size int) bool {
-	now := c.missClock.Add(uint64(size))
+	now := c.noteMiss(size)
 	if !c.IsFull() {
 		return true
 	}

@@ -133,7 +133,7 @@ type Table struct {
 	// The bytes of the other two sections; History includes its large values.
 	History int64 `json:"history,omitempty"`
 	Ranges  int64 `json:"ranges,omitempty"`
-	// Hides estimates the bytes of older runs that its deletes make dead.
+	// Hides estimates the bytes of older runs that it deletes or overwrites.
 	Hides  int64      `json:"hides,omitempty"`
 	Values []ValueUse `json:"values,omitempty"`
 }

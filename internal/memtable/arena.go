@@ -11,6 +11,7 @@ import (
 
 // Arena is the memory of many tables that are filled and freed together.
 type Arena struct {
+	pool   *Pool
 	chunks [][]byte
 	free   []byte
 	used   int64
@@ -20,12 +21,13 @@ type Arena struct {
 	tables uint64
 }
 
-// NewArena returns an arena that expects to hold about size bytes, and grows
-// past that if it must.
-func NewArena(size int64) *Arena {
-	a := &Arena{}
-	filterSize := int(size/64)&^7 + 8
-	a.filter = offheap.Words(unsafe.Slice((*byte)(a.alloc(filterSize, 8)), filterSize))
+// NewArena returns an empty arena, which grows past the pool's size if it must.
+func (p *Pool) NewArena() *Arena {
+	a := &Arena{pool: p}
+	size := int(p.arenaSize/64)&^7 + 8
+	filter := unsafe.Slice((*byte)(a.alloc(size, 8)), size)
+	clear(filter)
+	a.filter = offheap.Words(filter)
 	return a
 }
 
@@ -35,12 +37,12 @@ func (a *Arena) Used() int64 { return a.used }
 // Free releases the memory of every table of the arena.
 func (a *Arena) Free() {
 	for _, chunk := range a.chunks {
-		offheap.Free(chunk)
+		a.pool.put(chunk)
 	}
 	a.chunks, a.free = nil, nil
 }
 
-// alloc returns size zero bytes.
+// alloc returns size bytes of arbitrary content.
 func (a *Arena) alloc(size int, align uintptr) unsafe.Pointer {
 	skip := int(-uintptr(unsafe.Pointer(unsafe.SliceData(a.free))) & (align - 1))
 	if skip+size >= len(a.free) {
@@ -53,18 +55,21 @@ func (a *Arena) alloc(size int, align uintptr) unsafe.Pointer {
 }
 
 func (a *Arena) allocInNewChunk(size int) unsafe.Pointer {
-	a.used += int64(size)
-	// A nearly empty arena avoids huge pages, so that it stays small.
-	chunkSize := offheap.HugePage
-	if len(a.chunks) < 2 {
-		chunkSize /= 2
-	}
-	if size > chunkSize/16 {
+	if a.used += int64(size); size > chunkSize/16 {
 		chunk := offheap.Alloc(size + 1) // an empty value at the end still points inside
 		a.chunks = append(a.chunks, chunk)
 		return unsafe.Pointer(&chunk[0])
 	}
-	chunk := offheap.Alloc(chunkSize)
+	chunk, more := a.pool.take()
+	switch {
+	case chunk == nil && a.free == nil:
+		chunk = offheap.Alloc(chunkSize / 2) // no huge page, so that a small store stays small
+	case chunk == nil:
+		chunk = offheap.Alloc(chunkSize)
+	}
+	if !more && a.free != nil && a.used < a.pool.arenaSize {
+		go a.pool.prepare()
+	}
 	a.chunks, a.free = append(a.chunks, chunk), chunk[size:]
 	return unsafe.Pointer(&chunk[0])
 }

@@ -1,10 +1,10 @@
 package memtable
 
 import (
-	"sync/atomic"
 	"unsafe"
 
 	"github.com/stele/stele/internal/base"
+	"github.com/stele/stele/internal/offheap"
 )
 
 // Iter walks keys in order, starting on each at its newest version. The slices
@@ -53,6 +53,7 @@ restart:
 			if n.stamp.Load() != stamp {
 				continue restart
 			}
+			offheap.PrefetchAt(unsafe.Pointer(child), int(unsafe.Sizeof(node{})))
 			childStamp := child.settled()
 			if n.stamp.Load() != stamp {
 				continue restart
@@ -115,9 +116,8 @@ func (it *Iter) Last() bool { return it.seek(nil, lastKey, -1, -1) }
 
 // Next moves to the next key.
 func (it *Iter) Next() bool {
-	if it.index++; it.index%touchEvery == 0 {
-		it.leaf.touch(it.index)
-	}
+	it.index++
+	it.lookAhead()
 	if valid, sure := it.land(); sure {
 		return valid
 	}
@@ -142,15 +142,17 @@ func (it *Iter) Older() bool {
 	return true
 }
 
-const touchEvery = 16
-
-// touch loads the records that a scan is about to reach, so that their cache
-// misses overlap. It reads only inside each record.
-func (n *node) touch(from int) {
-	for i := from; i < min(from+touchEvery, int(n.count.Load())); i++ {
-		r := n.record(i)
-		last := (recordSize + int(r.keySize) + int(r.valueInfo>>2) - 1) &^ 3
-		atomic.LoadUint32((*uint32)(unsafe.Add(unsafe.Pointer(r), min(64, last))))
-		atomic.LoadUint32((*uint32)(unsafe.Add(unsafe.Pointer(r), min(128, last))))
+// lookAhead starts loading a record that a scan is about to reach, guessing
+// that it has the size of the current one.
+func (it *Iter) lookAhead() {
+	const distance, maxSize = 6, 512
+	n, i := it.leaf, it.index+distance
+	if count := int(n.count.Load()); i >= count {
+		if n, i = at[node](n.next.Load()), i-count; n == nil {
+			return
+		}
+	} else if i+distance == count {
+		offheap.PrefetchAt(unsafe.Pointer(at[node](n.next.Load())), int(unsafe.Sizeof(node{})))
 	}
+	offheap.PrefetchAt(unsafe.Pointer(n.record(i)), min(recordSize+len(it.Key)+len(it.Value), maxSize))
 }

@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/stele/stele/internal/base"
+	"github.com/stele/stele/internal/offheap"
 )
 
 // address points into an arena. It is a number so that nodes hold no Go pointers.
@@ -72,7 +73,7 @@ func (a *Arena) newNode(isLeaf bool) *node {
 		size = unsafe.Sizeof(node{})
 	}
 	n := (*node)(a.alloc(int(size), 64))
-	n.isLeaf = isLeaf
+	*n = node{isLeaf: isLeaf}
 	for i := range n.heads {
 		n.heads[i] = noHead
 	}
@@ -153,6 +154,9 @@ func (n *node) setFences(lower, upper address) {
 		return
 	}
 	n.prefix.Store(uint32(prefix))
+	for i := range int(n.count.Load()) {
+		offheap.PrefetchAt(unsafe.Add(unsafe.Pointer(n.record(i)), recordSize+prefix), 8)
+	}
 	for i := range int(n.count.Load()) {
 		n.heads[i] = base.Head(n.record(i).key()[prefix:])
 	}

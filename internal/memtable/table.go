@@ -3,8 +3,10 @@ package memtable
 import (
 	"bytes"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/stele/stele/internal/base"
+	"github.com/stele/stele/internal/offheap"
 )
 
 // Table is the recent writes of one tree. Versions must be added in ascending
@@ -29,11 +31,26 @@ func (a *Arena) NewTable() *Table {
 // Add copies in a set, delete or merge. MayContain will report hash.
 func (t *Table) Add(e *base.Entry, hash uint64) {
 	word, bits := t.arena.filterBits(hash + t.salt)
-	had := word.Load() // early, so that its cache miss overlaps the search
 	t.points.add(t.arena, t.arena.newRecord(e.Key, e.Value, e.Version, e.Kind))
-	if had&bits != bits {
+	if had := word.Load(); had&bits != bits {
 		word.Store(had | bits)
 	}
+}
+
+// Prepare starts loading the memory that an Add of key will touch. Only the
+// writer may call it.
+func (t *Table) Prepare(key []byte, hash uint64) {
+	word, _ := t.arena.filterBits(hash + t.salt)
+	offheap.PrefetchAt(unsafe.Pointer(word), 8)
+	n := at[node](t.points.root.Load())
+	if t.points.tail != nil && t.points.ascending || n == nil {
+		return
+	}
+	// Counting the levels spares a look at the leaf, which would wait for it.
+	for range t.points.innerLevels {
+		n = n.child(n.childFor(key))
+	}
+	offheap.PrefetchAt(unsafe.Pointer(n), int(unsafe.Sizeof(node{})))
 }
 
 // MayContain is false if no Add was given hash.
@@ -82,6 +99,8 @@ func (a *Arena) newRecord(key, value []byte, version base.Version, kind base.Kin
 	*r = record{version: version, keySize: uint32(len(key)), valueInfo: uint32(len(value))<<2 | uint32(kind)}
 	copy(r.key(), key)
 	copy(r.value(), value)
+	// The next record is likely of this size too.
+	offheap.PrefetchAt(unsafe.Add(unsafe.Pointer(r), 2*(len(key)+len(value))), min(recordSize+len(key)+len(value), 512))
 	return r
 }
 
@@ -94,13 +113,15 @@ func (n *node) push(i int, r *record) {
 type btree struct {
 	root atomic.Uint64
 	// tail is the leaf whose last key was the latest insert, if that is so.
-	tail *node
+	tail        *node
+	ascending   bool // the latest insert found its place through tail
+	innerLevels int
 }
 
 func (t *btree) add(a *Arena, r *record) {
 	key := r.key()
 	leaf, i := t.tail, 0
-	if leaf != nil && leaf.endsBefore(key) && leaf.count.Load() < maxKeys {
+	if t.ascending = leaf != nil && leaf.endsBefore(key) && leaf.count.Load() < maxKeys; t.ascending {
 		i = int(leaf.count.Load())
 	} else {
 		var found bool
@@ -118,6 +139,14 @@ func (t *btree) add(a *Arena, r *record) {
 	leaf.stamp.Add(1)
 }
 
+func (n *node) childFor(key []byte) int {
+	i, found := n.search(key)
+	if found {
+		i++
+	}
+	return i
+}
+
 // endsBefore reports whether key belongs in leaf n, after its last key.
 func (n *node) endsBefore(key []byte) bool {
 	return bytes.Compare(n.record(int(n.count.Load())-1).key(), key) < 0 &&
@@ -131,15 +160,13 @@ func (t *btree) leafWithRoom(a *Arena, key []byte) *node {
 		root := a.newNode(n == nil)
 		if n != nil {
 			root.children()[0] = addressOf(n)
+			t.innerLevels++
 		}
 		n = root
 		t.root.Store(addressOf(n))
 	}
 	for !n.isLeaf {
-		i, found := n.search(key)
-		if found {
-			i++
-		}
+		i := n.childFor(key)
 		switch child := n.child(i); {
 		case child.count.Load() < maxKeys:
 			n = child

@@ -4,12 +4,17 @@ import (
 	"errors"
 	"io"
 	"runtime/debug"
+	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/stele/stele/internal/offheap"
 )
 
 // minWriteMapping is address space only; it spares a growing file most remaps.
 const minWriteMapping = 128 << 20
+
+const minPopulate = 256 << 10
 
 var errFault = errors.New("fault on mapped file (shortened, unreadable or out of space)")
 
@@ -19,6 +24,8 @@ type mappedFile struct {
 	*osFile
 	data []byte // may reach past the end of the file
 	size int64
+	// populating waits for the goroutine that faults in newly allocated pages.
+	populating sync.WaitGroup
 }
 
 func newMappedFile(f *osFile, writable bool) (File, error) {
@@ -47,6 +54,7 @@ func (m *mappedFile) remap(length int64, prot int) error {
 }
 
 func (m *mappedFile) unmap() error {
+	m.populating.Wait()
 	data := m.data
 	if m.data = nil; data == nil {
 		return nil
@@ -65,6 +73,9 @@ func (m *mappedFile) Allocate(size int64) error {
 		if err := m.remap(max(2*size, minWriteMapping), unix.PROT_READ|unix.PROT_WRITE); err != nil {
 			return err
 		}
+	}
+	if fresh := m.data[AlignUp(m.size):max(size, AlignUp(m.size))]; len(fresh) >= minPopulate {
+		m.populating.Go(func() { populate(fresh) })
 	}
 	m.size = size
 	return nil
@@ -90,6 +101,9 @@ func (m *mappedFile) WriteAt(p []byte, off int64) (int, error) {
 		return 0, m.fail("write", io.ErrShortWrite)
 	}
 	n, err := guardedCopy(m.data[off:], p)
+	// Appends come in sequence, and the next is likely of this size too.
+	next := m.data[min(off+2*int64(len(p)), m.size):m.size]
+	offheap.Prefetch(next[:min(len(next), len(p), 512)])
 	return n, m.fail("write", err)
 }
 

@@ -25,3 +25,5 @@ func (m *mappedFile) Sync() error {
 	}
 	return m.osFile.Sync()
 }
+
+func populate([]byte) {}

@@ -28,3 +28,6 @@ func (f *osFile) Sync() error {
 
 // Sync needs no msync: on Linux fdatasync covers pages dirtied through a mapping.
 func (m *mappedFile) Sync() error { return m.osFile.Sync() }
+
+// populate is a hint, which kernels before 5.14 refuse.
+func populate(pages []byte) { _ = unix.Madvise(pages, unix.MADV_POPULATE_WRITE) }

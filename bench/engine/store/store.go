@@ -34,11 +34,12 @@ type Store interface {
 
 // Engine is one engine in one configuration.
 type Engine struct {
-	Name        string
-	Open        func(dir string, o Options) (Store, error) // nil if this build lacks the engine
-	LargeValues bool                                       // differs from its namesake only where values are large
-	DirectReads bool
-	RowCache    bool
+	Name         string
+	Open         func(dir string, o Options) (Store, error) // nil if this build lacks the engine
+	LargeValues  bool                                       // differs from its namesake only where values are large
+	DirectReads  bool
+	RowCache     bool
+	Uncompressed bool // it cannot match the others' compression, so it runs only when named
 }
 
 // Stele names the engine under test. All others are its peers.
@@ -50,7 +51,7 @@ var Engines = []Engine{
 	{Name: "pebble", Open: pebbleOpener(false)},
 	{Name: "pebble-blob", Open: pebbleOpener(true), LargeValues: true},
 	{Name: "badger", Open: badgerOpener(false)},
-	{Name: "badger-vlog", Open: badgerOpener(true), LargeValues: true},
+	{Name: "badger-vlog", Open: badgerOpener(true), LargeValues: true, Uncompressed: true},
 	{Name: "rocksdb", Open: openRocksDB, DirectReads: true, RowCache: true},
 }
 
