@@ -17,7 +17,7 @@ import (
 // ends the read and is returned as it is.
 func (s *Store) ReadRows(ctx context.Context, req *bigtablepb.ReadRowsRequest, send func(*bigtablepb.ReadRowsResponse) error) error {
 	var decoder chunk.Decoder
-	return s.scan(ctx, req, func(resp *bigtablepb.ReadRowsResponse, wire []byte) error {
+	return s.scan(ctx, req, nil, func(resp *bigtablepb.ReadRowsResponse, wire []byte) error {
 		resp.Chunks = decoder.Decode(wire)
 		return send(resp)
 	})
@@ -27,10 +27,28 @@ func (s *Store) ReadRows(ctx context.Context, req *bigtablepb.ReadRowsRequest, s
 // Their chunks are already in wire form, held as unknown fields, so Chunks is
 // empty. It is faster, and a row takes only its wire size in memory.
 func (s *Store) ReadRowsEncoded(ctx context.Context, req *bigtablepb.ReadRowsRequest, send func(*bigtablepb.ReadRowsResponse) error) error {
-	return s.scan(ctx, req, func(resp *bigtablepb.ReadRowsResponse, wire []byte) error {
+	return s.scan(ctx, req, nil, encoded(send))
+}
+
+// Spool builds a response outside memory.
+type Spool interface {
+	// Spool adds bytes in wire form to the start of a response.
+	Spool(wire []byte) error
+	// SendSpooled sends those bytes and then rest, as one message.
+	SendSpooled(rest *bigtablepb.ReadRowsResponse) error
+}
+
+// ReadRowsSpooled is ReadRowsEncoded in bounded memory: a row above 512 KiB goes
+// through spool instead of send. After a failure, spool may hold a part of a row.
+func (s *Store) ReadRowsSpooled(ctx context.Context, req *bigtablepb.ReadRowsRequest, spool Spool, send func(*bigtablepb.ReadRowsResponse) error) error {
+	return s.scan(ctx, req, spool, encoded(send))
+}
+
+func encoded(send func(*bigtablepb.ReadRowsResponse) error) deliver {
+	return func(resp *bigtablepb.ReadRowsResponse, wire []byte) error {
 		resp.ProtoReflect().SetUnknown(wire)
 		return send(resp)
-	})
+	}
 }
 
 var errStopped = errors.New("the loop has ended")

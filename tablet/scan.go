@@ -39,6 +39,7 @@ type scanner struct {
 	req     *bigtablepb.ReadRowsRequest
 	data    *keyspace.Table
 	deliver deliver
+	spool   Spool // may be nil
 	tally   tally
 
 	reader  filter.Reader
@@ -55,7 +56,7 @@ type tally struct {
 
 var scanners = sync.Pool{New: func() any { return new(scanner) }}
 
-func (s *Store) scan(ctx context.Context, req *bigtablepb.ReadRowsRequest, deliver deliver) error {
+func (s *Store) scan(ctx context.Context, req *bigtablepb.ReadRowsRequest, spool Spool, deliver deliver) error {
 	t, err := s.tableToRead(req)
 	if err != nil {
 		return err
@@ -86,6 +87,7 @@ func (s *Store) scan(ctx context.Context, req *bigtablepb.ReadRowsRequest, deliv
 	sc := scanners.Get().(*scanner)
 	defer sc.release()
 	sc.ctx, sc.req, sc.data, sc.deliver, sc.tally = ctx, req, t.data, deliver, tally{pauseAt: pauseCells}
+	sc.spool, sc.encoder.Spool = spool, spool
 	sc.reader.Reset(ctx, f)
 	for _, span := range spans {
 		if err := sc.readSpan(span); err != nil {
@@ -103,6 +105,7 @@ func (s *Store) scan(ctx context.Context, req *bigtablepb.ReadRowsRequest, deliv
 
 func (sc *scanner) release() {
 	sc.ctx, sc.req, sc.data, sc.deliver = nil, nil, nil, nil
+	sc.spool, sc.encoder.Spool = nil, nil
 	sc.reader.Reset(context.Background(), nil)
 	sc.encoder.Reset()
 	sc.resp.Reset()
@@ -112,7 +115,7 @@ func (sc *scanner) release() {
 func (sc *scanner) done() bool { return sc.tally.rows > 0 && sc.tally.rows == sc.req.GetRowsLimit() }
 
 func (sc *scanner) shouldPause() bool {
-	return sc.encoder.Len() >= messageSize || sc.reader.Seen >= sc.tally.pauseAt
+	return sc.encoder.Len() >= messageSize || sc.encoder.Spooled() || sc.reader.Seen >= sc.tally.pauseAt
 }
 
 func (sc *scanner) readSpan(span rowset.Span) error {
@@ -184,7 +187,7 @@ func (sc *scanner) readRow(it *lsm.Iter) error {
 	found, err := sc.reader.Read(it, &sc.encoder)
 	sc.tally.rowsSeen++
 	sc.tally.skippedLast = !found
-	if err != nil {
+	if err = cmp.Or(err, sc.encoder.Err()); err != nil {
 		sc.encoder.DropRow()
 		return err
 	}
@@ -226,13 +229,17 @@ func (sc *scanner) flush() error {
 	if len(wire) == 0 && sc.resp.GetRequestStats() == nil && sc.resp.GetLastScannedRowKey() == nil {
 		return nil
 	}
-	if len(wire) > maxSharedSize && lastRow > 0 {
+	if (len(wire) > maxSharedSize || sc.encoder.Spooled()) && lastRow > 0 {
 		if err := sc.deliver(&bigtablepb.ReadRowsResponse{}, wire[:lastRow]); err != nil {
 			return err
 		}
 		wire = wire[lastRow:]
 	}
-	err := sc.deliver(&sc.resp, wire)
+	deliver := sc.deliver
+	if sc.encoder.Spooled() {
+		deliver = encoded(sc.spool.SendSpooled)
+	}
+	err := deliver(&sc.resp, wire)
 	sc.resp.Reset()
 	sc.encoder.Reset()
 	return err

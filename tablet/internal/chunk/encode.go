@@ -24,6 +24,7 @@ const (
 	tagTimestamp = 4<<3 | byte(protowire.VarintType)
 	tagLabel     = 5<<3 | byte(protowire.BytesType)
 	tagValue     = 6<<3 | byte(protowire.BytesType)
+	tagValueSize = 7<<3 | byte(protowire.VarintType)
 	tagCommit    = 9<<3 | byte(protowire.VarintType)
 )
 
@@ -33,8 +34,23 @@ const commitRoom = 3
 // maxKept bounds the buffer that outlives a large row.
 const maxKept = 1 << 20
 
+// spoolSize is the most of a row that an Encoder with a Spool holds.
+const spoolSize = 512 << 10
+
+// Spool takes the start of a large row, in order.
+type Spool interface {
+	Spool(wire []byte) error
+}
+
 // Encoder gathers whole rows. The zero value is ready to use.
 type Encoder struct {
+	// Spool, if set, takes all but the end of a large row. The rows must then be
+	// sent before another is added.
+	Spool Spool
+
+	spooled int // bytes of the last row
+	err     error
+
 	buf       []byte
 	rowStart  int // of the row being written or last written
 	ended     int // where the whole rows end
@@ -60,9 +76,17 @@ func (e *Encoder) Add(r *filter.Reader, c *filter.Cell) bool {
 		size += 1 + protowire.SizeVarint(uint64(c.Micros))
 	}
 	room := 1 + protowire.SizeBytes(size) + commitRoom
-	if len(e.buf)-e.rowStart+room > cell.MaxRowSize {
+	held := len(e.buf) - e.rowStart
+	if e.spooled+held+room > cell.MaxRowSize {
 		e.tooLarge = true
 		return false
+	}
+	value := c.Value
+	if e.Spool != nil && held+room > spoolSize {
+		e.spool(nil)
+		if len(value) > spoolSize {
+			value, room = nil, room-len(value)+2*binary.MaxVarintLen64
+		}
 	}
 	if cap(e.buf)-len(e.buf) < room {
 		// Doubling leaves less garbage behind a large row than append's growth does.
@@ -71,6 +95,10 @@ func (e *Encoder) Add(r *filter.Reader, c *filter.Cell) bool {
 	e.lastChunk = len(e.buf)
 	e.cells++
 
+	split := len(value) < len(c.Value)
+	if split {
+		size += 1 + protowire.SizeVarint(uint64(len(c.Value))) + fieldSize(len(c.Value)-1) - fieldSize(len(c.Value))
+	}
 	buf := appendField(appendHeader(e.buf, tagChunk, size), tagRowKey, rowKey)
 	if c.NewFamily {
 		buf = appendField(appendHeader(buf, tagFamily, fieldSize(len(c.Family))), tagWrapped, c.Family)
@@ -81,9 +109,40 @@ func (e *Encoder) Add(r *filter.Reader, c *filter.Cell) bool {
 	if c.Micros != 0 {
 		buf = binary.AppendUvarint(append(buf, tagTimestamp), uint64(c.Micros))
 	}
-	e.buf = appendField(appendField(buf, tagLabel, c.Label), tagValue, c.Value)
-	return true
+	e.buf = appendField(appendField(buf, tagLabel, c.Label), tagValue, value)
+	if split {
+		e.spoolValue(c.Value)
+	}
+	return e.err == nil
 }
+
+// spoolValue ends a chunk with a value that it does not copy. The last byte
+// follows in a chunk of its own, which stays here in case it must end the row.
+func (e *Encoder) spoolValue(value []byte) {
+	most, last := value[:len(value)-1], value[len(value)-1:]
+	e.buf = binary.AppendUvarint(append(e.buf, tagValueSize), uint64(len(value)))
+	e.buf = appendHeader(e.buf, tagValue, len(most))
+	e.spool(most)
+	e.lastChunk = len(e.buf)
+	e.buf = appendField(appendHeader(e.buf, tagChunk, fieldSize(len(last))), tagValue, last)
+}
+
+// spool hands over what is held of the row, and then more.
+func (e *Encoder) spool(more []byte) {
+	for _, wire := range [...][]byte{e.buf[e.rowStart:], more} {
+		if e.err == nil && len(wire) > 0 {
+			e.err = e.Spool.Spool(wire)
+			e.spooled += len(wire)
+		}
+	}
+	e.buf = e.buf[:e.rowStart]
+}
+
+// Spooled reports whether the last row began in the Spool.
+func (e *Encoder) Spooled() bool { return e.spooled > 0 }
+
+// Err returns the failure of the Spool, after which the row must be dropped.
+func (e *Encoder) Err() error { return e.err }
 
 // EndRow ends a row that has cells, and returns how many. If the row was over
 // the limit it is taken back, and ok is false.
@@ -104,7 +163,7 @@ func (e *Encoder) EndRow() (cells int64, ok bool) {
 }
 
 // DropRow takes back the cells added since the last row ended.
-func (e *Encoder) DropRow() { e.buf, e.tooLarge = e.buf[:e.ended], false }
+func (e *Encoder) DropRow() { e.buf, e.tooLarge, e.spooled = e.buf[:e.ended], false, 0 }
 
 // Len returns the size of the rows gathered.
 func (e *Encoder) Len() int { return len(e.buf) }
@@ -118,7 +177,7 @@ func (e *Encoder) Reset() {
 	if cap(buf) > maxKept {
 		buf = nil
 	}
-	*e = Encoder{buf: buf}
+	*e = Encoder{Spool: e.Spool, buf: buf}
 }
 
 // fieldSize is that of a bytes field, which is left out when empty.
