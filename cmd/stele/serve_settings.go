@@ -1,0 +1,82 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math"
+	"net"
+
+	"github.com/dustin/go-humanize"
+	"github.com/peterbourgon/ff/v3"
+	"github.com/peterbourgon/ff/v3/ffyaml"
+
+	"github.com/stele/stele"
+)
+
+type serveSettings struct {
+	data               string // after parse, empty means a throwaway directory
+	listen             string
+	memory, splitSize  byteSize
+	emulator, insecure bool
+}
+
+func (s *serveSettings) flags() *flag.FlagSet {
+	s.memory, s.splitSize = stele.DefaultMemory, 4<<30
+	flags := flag.NewFlagSet("serve", flag.ContinueOnError)
+	flags.SetOutput(io.Discard) // cobra prints the help and the error
+	flags.StringVar(&s.data, "data", "./stele-data", "keep the data in `DIR`")
+	flags.StringVar(&s.listen, "listen", "127.0.0.1:8086", "serve gRPC and HTTP on `HOST:PORT`; port 0 picks a free one")
+	flags.Var(&s.memory, "memory", "use at most `SIZE` of memory")
+	flags.Var(&s.splitSize, "split-size", "split a tablet that stores more than `SIZE`")
+	flags.BoolVar(&s.emulator, "emulator", false, "stand in for Google's emulator; data is thrown away unless --data is given")
+	flags.BoolVar(&s.insecure, "insecure", false, "allow a listen address that other machines can reach, with no authentication")
+	flags.String("config", "", "read flags from the YAML `FILE`")
+	return flags
+}
+
+func (s *serveSettings) parse(flags *flag.FlagSet, args []string) error {
+	err := ff.Parse(flags, args, ff.WithEnvVarPrefix("STELE"), ff.WithConfigFileFlag("config"), ff.WithConfigFileParser(ffyaml.Parser))
+	switch {
+	case err != nil:
+		return err
+	case flags.NArg() > 0:
+		return fmt.Errorf("serve takes only flags, not %q", flags.Arg(0))
+	case s.data == "":
+		return errors.New("--data is empty")
+	}
+	dataGiven := false
+	flags.Visit(func(f *flag.Flag) { dataGiven = dataGiven || f.Name == "data" })
+	if s.emulator && !dataGiven {
+		s.data = ""
+	}
+	return nil
+}
+
+// listenAddress resolves the address once, so that what is checked is what is bound.
+func (s *serveSettings) listenAddress() (*net.TCPAddr, error) {
+	addr, err := net.ResolveTCPAddr("tcp", s.listen)
+	if err != nil {
+		return nil, fmt.Errorf("--listen: %w", err)
+	}
+	if !addr.IP.IsLoopback() && !s.insecure {
+		return nil, fmt.Errorf("--listen %q is not a loopback address, and Stele has no authentication: "+
+			"anyone who can connect could read and change all data. Give --insecure to allow that", s.listen)
+	}
+	return addr, nil
+}
+
+// byteSize is a flag such as 512MiB or 4GB.
+type byteSize int64
+
+func (b *byteSize) String() string { return humanize.IBytes(uint64(*b)) }
+
+func (b *byteSize) Set(text string) error {
+	size, err := humanize.ParseBytes(text)
+	if err != nil || size == 0 || size > math.MaxInt64 {
+		return errors.New("want a size above zero, such as 512MiB")
+	}
+	*b = byteSize(size)
+	return nil
+}

@@ -1,0 +1,96 @@
+package server
+
+import (
+	"cloud.google.com/go/bigtable/admin/apiv2/adminpb"
+	"cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"cloud.google.com/go/longrunning/autogen/longrunningpb"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/stele/stele/internal/server/rpc"
+	"github.com/stele/stele/tablet"
+)
+
+// lookupRows is the most rows that a read may ask for and not count as a scan.
+const lookupRows = 100
+
+func registerBigtable(server *rpc.Server, store *tablet.Store) {
+	server.Register(bigtablepb.File_google_bigtable_v2_bigtable_proto.Services().ByName("Bigtable"), rpc.Handlers{
+		"ReadRows":           readRows(store),
+		"SampleRowKeys":      rpc.Streaming(store.SampleRowKeys),
+		"MutateRows":         rpc.Streaming(store.MutateRows),
+		"MutateRow":          rpc.Unary(store.MutateRow),
+		"CheckAndMutateRow":  rpc.Unary(store.CheckAndMutateRow),
+		"ReadModifyWriteRow": rpc.Unary(store.ReadModifyWriteRow),
+		"PingAndWarm":        rpc.Unary(store.PingAndWarm),
+	})
+	server.Register(adminpb.File_google_bigtable_admin_v2_bigtable_table_admin_proto.Services().ByName("BigtableTableAdmin"), rpc.Handlers{
+		"CreateTable":              rpc.Unary(store.CreateTable),
+		"ListTables":               rpc.Unary(store.ListTables),
+		"GetTable":                 rpc.Unary(store.GetTable),
+		"UpdateTable":              rpc.Unary(store.UpdateTable),
+		"DeleteTable":              rpc.Unary(store.DeleteTable),
+		"ModifyColumnFamilies":     rpc.Unary(store.ModifyColumnFamilies),
+		"DropRowRange":             rpc.Unary(store.DropRowRange),
+		"GenerateConsistencyToken": rpc.Unary(store.GenerateConsistencyToken),
+		"CheckConsistency":         rpc.Unary(store.CheckConsistency),
+		"CreateBackup":             rpc.Unary(store.CreateBackup),
+		"GetBackup":                rpc.Unary(store.GetBackup),
+		"UpdateBackup":             rpc.Unary(store.UpdateBackup),
+		"DeleteBackup":             rpc.Unary(store.DeleteBackup),
+		"ListBackups":              rpc.Unary(store.ListBackups),
+		"RestoreTable":             rpc.Unary(store.RestoreTable),
+		"CopyBackup":               rpc.Unary(store.CopyBackup),
+	})
+	server.Register(adminpb.File_google_bigtable_admin_v2_bigtable_instance_admin_proto.Services().ByName("BigtableInstanceAdmin"), rpc.Handlers{
+		"CreateInstance":        rpc.Unary(store.CreateInstance),
+		"GetInstance":           rpc.Unary(store.GetInstance),
+		"ListInstances":         rpc.Unary(store.ListInstances),
+		"UpdateInstance":        rpc.Unary(store.UpdateInstance),
+		"PartialUpdateInstance": rpc.Unary(store.PartialUpdateInstance),
+		"DeleteInstance":        rpc.Unary(store.DeleteInstance),
+		"CreateCluster":         rpc.Unary(store.CreateCluster),
+		"GetCluster":            rpc.Unary(store.GetCluster),
+		"ListClusters":          rpc.Unary(store.ListClusters),
+		"UpdateCluster":         rpc.Unary(store.UpdateCluster),
+		"PartialUpdateCluster":  rpc.Unary(store.PartialUpdateCluster),
+		"DeleteCluster":         rpc.Unary(store.DeleteCluster),
+	})
+	server.Register(longrunningpb.File_google_longrunning_operations_proto.Services().ByName("Operations"), rpc.Handlers{
+		"GetOperation":    rpc.Unary(store.GetOperation),
+		"ListOperations":  rpc.Unary(store.ListOperations),
+		"DeleteOperation": rpc.Unary(store.DeleteOperation),
+		"CancelOperation": rpc.Unary(store.CancelOperation),
+		"WaitOperation":   rpc.Unary(store.WaitOperation),
+	})
+}
+
+func readRows(store *tablet.Store) rpc.Handler {
+	return func(call *rpc.Call) error {
+		req := &bigtablepb.ReadRowsRequest{}
+		if err := call.Receive(req); err != nil {
+			return err
+		}
+		if err := call.AdmitRead(isLookup(req)); err != nil {
+			return err
+		}
+		ctx := call.Context()
+		if features := metadata.ValueFromIncomingContext(ctx, tablet.FeaturesHeader); len(features) > 0 {
+			ctx = tablet.WithFeatures(ctx, features[0])
+		}
+		return store.ReadRowsSpooled(ctx, req, rowSpool{call}, func(resp *bigtablepb.ReadRowsResponse) error { return call.Send(resp) })
+	}
+}
+
+type rowSpool struct{ *rpc.Call }
+
+func (s rowSpool) SendSpooled(rest *bigtablepb.ReadRowsResponse) error {
+	return s.Call.SendSpooled(rest)
+}
+
+func isLookup(req *bigtablepb.ReadRowsRequest) bool {
+	rows := req.GetRowsLimit()
+	if rows == 0 && len(req.GetRows().GetRowRanges()) == 0 {
+		rows = int64(len(req.GetRows().GetRowKeys()))
+	}
+	return 0 < rows && rows <= lookupRows
+}

@@ -1,0 +1,141 @@
+package rpc
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+)
+
+// Handler serves one call: it receives the request, then sends the responses.
+type Handler func(*Call) error
+
+// Message is a pointer to the generated type M.
+type Message[M any] interface {
+	*M
+	proto.Message
+}
+
+// Unary adapts a function that has one response.
+func Unary[M any, Req Message[M], Resp proto.Message](serve func(context.Context, Req) (Resp, error)) Handler {
+	return Streaming(func(ctx context.Context, req Req, send func(Resp) error) error {
+		resp, err := serve(ctx, req)
+		if err != nil {
+			return err
+		}
+		return send(resp)
+	})
+}
+
+// Streaming adapts a function that sends its responses. It may reuse one once send returns.
+func Streaming[M any, Req Message[M], Resp proto.Message](serve func(context.Context, Req, func(Resp) error) error) Handler {
+	return func(c *Call) error {
+		req := Req(new(M))
+		if err := c.Receive(req); err != nil {
+			return err
+		}
+		return serve(c.Context(), req, func(resp Resp) error { return c.Send(resp) })
+	}
+}
+
+// Call is one call in progress. It belongs to the goroutine of its handler.
+type Call struct {
+	server *Server
+	stream grpc.ServerStream
+
+	requestCost   int64
+	request, read reservation
+
+	// These are here so that they cost no allocation.
+	header [5]byte
+	wire   mem.BufferSlice
+
+	// sent is closed once the transport is done with the last large response.
+	sent  chan struct{}
+	spool spool
+}
+
+// Context ends when the client goes away or its deadline passes.
+func (c *Call) Context() context.Context { return c.stream.Context() }
+
+// AdmitRead waits for the memory to gather and send rows, which the call then
+// keeps however slowly its client reads. A lookup is a read of a few rows.
+func (c *Call) AdmitRead(lookup bool) (err error) {
+	limits := &c.server.limits
+	from := &limits.scans
+	if lookup {
+		from = &limits.lookups
+	}
+	// Writes must never wait for a slow reader.
+	c.request.release()
+	c.read, err = from.reserve(c.Context(), readCost+c.requestCost, limits.patience)
+	return err
+}
+
+// Send marshals a response and queues it, once the one before has left.
+func (c *Call) Send(resp proto.Message) error { return c.send(nil, resp) }
+
+// send queues one message: the bytes of head, which it frees, and then resp.
+func (c *Call) send(head mem.BufferSlice, resp proto.Message) error {
+	c.request.release()
+	if err := c.awaitSent(); err != nil {
+		head.Free()
+		return err
+	}
+	size := proto.Size(resp)
+	var storage *[]byte
+	var pool mem.BufferPool = &buffers
+	switch {
+	case size > streamWindow || head != nil:
+		storage, c.sent = buffers.Get(max(size, streamWindow)), make(chan struct{})
+		pool = notifyingPool{&buffers, c.sent}
+	case mem.IsBelowBufferPoolingThreshold(size):
+		small := make([]byte, size)
+		storage = &small
+	default:
+		storage = buffers.Get(size)
+	}
+	var err error
+	*storage, err = proto.MarshalOptions{UseCachedSize: true}.MarshalAppend((*storage)[:0], resp)
+	c.wire = append(head, mem.NewBuffer(storage, pool))
+	if err != nil {
+		c.wire.Free()
+		return status.Errorf(codes.Internal, "the response cannot be marshalled: %v", err)
+	}
+	return c.stream.SendMsg(&c.wire)
+}
+
+func (c *Call) awaitSent() error {
+	if c.sent == nil {
+		return nil
+	}
+	select {
+	case <-c.sent:
+		c.sent = nil
+		return nil
+	case <-c.Context().Done():
+		return status.FromContextError(c.Context().Err()).Err()
+	}
+}
+
+// finish keeps the call's share of memory until its last response has left.
+func (c *Call) finish() {
+	c.request.release()
+	c.spool.discard()
+	_ = c.awaitSent() // it fails only when nobody is listening
+	c.read.release()
+}
+
+// notifyingPool tells when its one buffer comes back.
+type notifyingPool struct {
+	mem.BufferPool
+	returned chan struct{}
+}
+
+func (p notifyingPool) Put(buf *[]byte) {
+	p.BufferPool.Put(buf)
+	close(p.returned)
+}

@@ -1,0 +1,88 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	// maxRequestSize is the most that Google's services accept.
+	maxRequestSize = 256 << 20
+	// readCost is the most that a read holds: the rows that it is gathering, and
+	// the response that the transport is sending.
+	readCost = 2 << 20
+	// defaultPatience bounds a wait for memory, and for each piece of a request.
+	defaultPatience = 30 * time.Second
+)
+
+// limits are the shares of memory that calls wait for. A call that holds one
+// budget waits only for a later one, so none waits in a circle.
+type limits struct {
+	requestSize int
+	streams     uint32 // on one connection
+	patience    time.Duration
+
+	arriving, decoded budget
+	// Lookups have a share of their own, so that slow scans cannot starve them.
+	lookups, scans budget
+}
+
+func newLimits(memory int64) limits {
+	return limits{
+		requestSize: int(min(memory/8, maxRequestSize)),
+		streams:     uint32(min(max(memory/16/streamWindow, 128), 4096)),
+		patience:    defaultPatience,
+		arriving:    newBudget("arriving requests", memory/32),
+		decoded:     newBudget("running requests", memory/16),
+		lookups:     newBudget("lookups", memory/16),
+		scans:       newBudget("scans", memory/8),
+	}
+}
+
+// budget is bytes handed out in order of arrival.
+type budget struct {
+	use  string
+	size int64
+	free *semaphore.Weighted
+}
+
+func newBudget(use string, size int64) budget {
+	return budget{use, size, semaphore.NewWeighted(size)}
+}
+
+// reservation is a part of a budget. The zero value holds nothing.
+type reservation struct {
+	from *budget
+	size int64
+}
+
+// reserve waits for size bytes. More than the whole budget runs alone.
+func (b *budget) reserve(ctx context.Context, size int64, patience time.Duration) (reservation, error) {
+	size = min(size, b.size)
+	if b.free.TryAcquire(size) {
+		return reservation{b, size}, nil
+	}
+	waiting, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	err := b.free.Acquire(waiting, size)
+	switch {
+	case err == nil:
+		return reservation{b, size}, nil
+	case ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded):
+		return reservation{}, status.Errorf(codes.Unavailable,
+			"the call has not run: other %s held their whole share of --memory for %v", b.use, patience)
+	}
+	return reservation{}, status.FromContextError(err).Err()
+}
+
+func (r *reservation) release() {
+	if r.from != nil {
+		r.from.free.Release(r.size)
+		*r = reservation{}
+	}
+}

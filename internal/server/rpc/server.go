@@ -1,0 +1,120 @@
+// Package rpc runs gRPC calls within a memory budget.
+//
+// It uses grpc-go's transport, but reads requests and marshals responses itself,
+// because grpc-go buffers a whole request before a handler can learn its size.
+// Every call of a service added with [Server.Register] passes through one function.
+package rpc
+
+import (
+	"log/slog"
+	"runtime/debug"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/encoding"
+	protocodec "google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/experimental"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+const (
+	// streamWindow is how much of a request a client may send before it is admitted.
+	streamWindow     = 64 << 10
+	connectionWindow = 16 << 20
+	// streamWorkers keep their grown stacks from one call to the next.
+	streamWorkers = 64
+)
+
+// Config configures a Server.
+type Config struct {
+	// Memory is that of the whole process. Calls get fixed shares of it.
+	Memory int64
+	// SpoolDir takes the unnamed files of responses that are too large to hold.
+	SpoolDir string
+	Logger   *slog.Logger
+}
+
+// Server is a gRPC server.
+type Server struct {
+	*grpc.Server
+	config Config
+	limits limits
+}
+
+// NewServer returns a server with no services.
+func NewServer(config Config) *Server {
+	s := &Server{config: config, limits: newLimits(config.Memory)}
+	s.Server = grpc.NewServer(
+		grpc.ForceServerCodecV2(passthrough{encoding.GetCodecV2(protocodec.Name)}),
+		experimental.BufferPool(&buffers),
+		// This binds only the services that are registered the ordinary way, such as health.
+		grpc.MaxRecvMsgSize(streamWindow),
+		grpc.MaxHeaderListSize(streamWindow),
+		grpc.MaxConcurrentStreams(s.limits.streams),
+		grpc.StaticStreamWindowSize(streamWindow),
+		grpc.StaticConnWindowSize(connectionWindow),
+		grpc.NumStreamWorkers(streamWorkers),
+		grpc.WaitForHandlers(true),
+		// Half of the 10 s that clients may use, so that jitter is never a strike.
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+		// A client that has vanished gives back what its calls hold.
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 5 * time.Minute, Timeout: time.Minute}),
+	)
+	return s
+}
+
+// Handlers maps the methods of a service to their handlers.
+type Handlers map[protoreflect.Name]Handler
+
+// Register adds a service. Its methods without a handler answer UNIMPLEMENTED.
+func (s *Server) Register(service protoreflect.ServiceDescriptor, handlers Handlers) {
+	methods := service.Methods()
+	for name := range handlers {
+		if method := methods.ByName(name); method == nil || method.IsStreamingClient() {
+			panic("rpc: " + string(service.FullName()) + " has no method " + string(name) + " that takes one request")
+		}
+	}
+	desc := &grpc.ServiceDesc{ServiceName: string(service.FullName()), Metadata: service.ParentFile().Path()}
+	for i := range methods.Len() {
+		method := methods.Get(i)
+		handler, offered := handlers[method.Name()]
+		if !offered {
+			handler = func(*Call) error {
+				return status.Errorf(codes.Unimplemented, "Stele does not offer %s", method.FullName())
+			}
+		}
+		desc.Streams = append(desc.Streams, grpc.StreamDesc{
+			StreamName:    string(method.Name()),
+			ClientStreams: method.IsStreamingClient(),
+			ServerStreams: method.IsStreamingServer(),
+			Handler:       func(_ any, stream grpc.ServerStream) error { return s.run(method, handler, stream) },
+		})
+	}
+	s.RegisterService(desc, nil)
+}
+
+func (s *Server) run(method protoreflect.MethodDescriptor, handler Handler, stream grpc.ServerStream) (err error) {
+	call := &Call{server: s, stream: stream}
+	defer func() {
+		if cause := recover(); cause != nil {
+			s.config.Logger.Error("a call panicked", "method", method.FullName(), "panic", cause, "stack", string(debug.Stack()))
+			err = status.Errorf(codes.Internal, "%s met a bug in Stele; the server's log has the details", method.Name())
+		}
+		call.finish()
+	}()
+	return handler(call)
+}
+
+// passthrough lets a message that is already marshalled through.
+type passthrough struct{ encoding.CodecV2 }
+
+func (c passthrough) Marshal(v any) (mem.BufferSlice, error) {
+	if wire, ok := v.(*mem.BufferSlice); ok {
+		return *wire, nil
+	}
+	return c.CodecV2.Marshal(v)
+}

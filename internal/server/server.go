@@ -1,0 +1,125 @@
+// Package server puts Stele's layers on the network: gRPC and HTTP on one port.
+// It holds no storage logic.
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"math"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/reflection"
+	"google.golang.org/grpc/test/bufconn"
+
+	"github.com/stele/stele/internal/server/rpc"
+	"github.com/stele/stele/tablet"
+)
+
+const (
+	// drainTime is how long calls in progress get to finish when the server closes.
+	drainTime = 2 * time.Second
+	// headerTime is how long a connection gets to say what it wants.
+	headerTime = 30 * time.Second
+	// pipeSize is the buffer of an in-process connection, in each direction.
+	pipeSize = 256 << 10
+)
+
+// ErrClosed reports the use of a server that has been closed.
+var ErrClosed = errors.New("the server is closed")
+
+// Config is what a Server serves.
+type Config struct {
+	rpc.Config
+	Bigtable *tablet.Store
+	// Routes are HTTP handlers, by the patterns of [http.ServeMux].
+	Routes map[string]http.Handler
+}
+
+// Server answers on any number of listeners, and in process.
+type Server struct {
+	grpc   *rpc.Server
+	http   *http.Server
+	health *health.Server
+	log    *slog.Logger
+
+	grpcConns, httpConns *connQueue
+	inProcess            *bufconn.Listener
+
+	closing    context.Context
+	beginClose context.CancelFunc
+	running    sync.WaitGroup
+}
+
+// New returns a server that listens nowhere yet.
+func New(config Config) *Server {
+	routes := http.NewServeMux()
+	routes.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "Ok") })
+	for pattern, handler := range config.Routes {
+		routes.Handle(pattern, handler)
+	}
+	s := &Server{
+		grpc: rpc.NewServer(config.Config),
+		http: &http.Server{
+			Handler:           routes,
+			ReadHeaderTimeout: headerTime,
+			IdleTimeout:       5 * time.Minute,
+			ErrorLog:          slog.NewLogLogger(config.Logger.Handler(), slog.LevelError),
+		},
+		health:    health.NewServer(),
+		log:       config.Logger,
+		grpcConns: newConnQueue(),
+		httpConns: newConnQueue(),
+		inProcess: bufconn.Listen(pipeSize),
+	}
+	s.closing, s.beginClose = context.WithCancel(context.Background())
+	registerBigtable(s.grpc, config.Bigtable)
+	for service := range s.grpc.GetServiceInfo() {
+		s.health.SetServingStatus(service, grpc_health_v1.HealthCheckResponse_SERVING)
+	}
+	grpc_health_v1.RegisterHealthServer(s.grpc, s.health)
+	reflection.Register(s.grpc)
+
+	// These listeners fail only by being closed.
+	s.running.Go(func() { _ = s.grpc.Serve(s.grpcConns) })
+	s.running.Go(func() { _ = s.grpc.Serve(s.inProcess) })
+	s.running.Go(func() { _ = s.http.Serve(s.httpConns) })
+	return s
+}
+
+// Dial returns a new connection that uses no socket. The caller closes it.
+func (s *Server) Dial() (*grpc.ClientConn, error) {
+	if s.closing.Err() != nil {
+		return nil, ErrClosed
+	}
+	return grpc.NewClient("passthrough:///localhost",
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return s.inProcess.DialContext(ctx) }),
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
+	)
+}
+
+// Close stops listening, lets calls in progress finish for a moment, cancels
+// the rest, and returns when their handlers have.
+func (s *Server) Close() {
+	s.beginClose()
+	s.health.Shutdown()
+	draining, cancel := context.WithTimeout(context.Background(), drainTime)
+	defer cancel()
+	defer context.AfterFunc(draining, s.grpc.Stop)()
+	s.running.Go(func() {
+		if s.http.Shutdown(draining) != nil {
+			_ = s.http.Close() // its listener is closed already
+		}
+	})
+	s.grpc.GracefulStop()
+	s.running.Wait()
+}

@@ -1,0 +1,65 @@
+package stele
+
+import (
+	"fmt"
+	"runtime/debug"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/stele/stele/internal/vfs"
+	"github.com/stele/stele/lsm"
+)
+
+// Values of Options.Memory, in bytes.
+const (
+	// DefaultMemory is the least that admits Google's largest request.
+	DefaultMemory = 2 << 30
+	MinMemory     = 128 << 20
+)
+
+const (
+	// programSize is the part of memory that the executable's own pages take.
+	programSize = 24 << 20
+	// maxMemtable bounds the log that is replayed after a crash.
+	maxMemtable = 64 << 20
+	// gcPercent is high because little of the heap lives longer than a call.
+	gcPercent = 800
+)
+
+// TuneRuntime keeps the Go heap to its part of memory, the value given as
+// Options.Memory; the cache and the memtables lie outside the heap. It binds the
+// whole process, so Open leaves it to programs that do nothing but serve.
+func TuneRuntime(memory int64) {
+	debug.SetMemoryLimit(heapSize(memory))
+	debug.SetGCPercent(gcPercent)
+}
+
+func heapSize(memory int64) int64 { return memory / 16 * 7 }
+
+func (o Options) forEngine() (lsm.Options, error) {
+	if o.Memory < MinMemory {
+		return lsm.Options{}, fmt.Errorf("%w: memory of %d bytes is below the minimum of %s", lsm.ErrInvalid, o.Memory, humanize.IBytes(MinMemory))
+	}
+	memtable := min(o.Memory/12, maxMemtable)
+	engine := lsm.Options{
+		CacheSize:    o.Memory - heapSize(o.Memory) - 2*memtable - programSize,
+		MemtableSize: memtable,
+		InMemory:     o.InMemory,
+		ReadOnly:     o.ReadOnly,
+		Kinds:        Kinds(),
+		Logger:       o.Logger,
+	}
+	if !o.InMemory {
+		engine.FS = unmapped{}
+	}
+	return engine, nil
+}
+
+// unmapped reads files with system calls. Mapped pages would count as the
+// process's memory and grow with the data; direct reads would give up the page
+// cache. A call costs little beside the RPC that causes it.
+type unmapped struct{ vfs.OS }
+
+func (disk unmapped) Open(path string, _ vfs.Access) (vfs.File, error) {
+	return disk.OS.Open(path, vfs.Buffered)
+}

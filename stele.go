@@ -1,0 +1,107 @@
+// Package stele opens a data directory with every layer of Stele, and serves it
+// on a port or in process.
+//
+// A test gets a Bigtable of its own like this:
+//
+//	db, err := stele.Open("", stele.Options{InMemory: true})
+//	conn, err := db.Dial()
+//	admin, err := bigtable.NewAdminClient(ctx, "project", "instance", option.WithGRPCConn(conn))
+package stele
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+	"net"
+	"os"
+	"sync"
+
+	"google.golang.org/grpc"
+
+	"github.com/stele/stele/internal/server"
+	"github.com/stele/stele/internal/server/rpc"
+	"github.com/stele/stele/lsm"
+	"github.com/stele/stele/tablet"
+)
+
+// Options configure Open. The zero value is durable and checked.
+type Options struct {
+	// Memory is divided between the cache, the memtables and calls in flight.
+	// The default is DefaultMemory. See also [TuneRuntime].
+	Memory int64
+	// SplitSize is the stored size above which a tablet splits. Default 4 GiB.
+	SplitSize int64
+	// InMemory keeps the data on the heap, beyond Memory, and ignores the directory.
+	InMemory bool
+	// ReadOnly writes nothing to the directory, and refuses calls that would.
+	ReadOnly bool
+	// Logger hears of failed background work. Default slog.Default().
+	Logger *slog.Logger
+}
+
+// Kinds returns the kinds of tree that the layers store, for those who open the
+// engine alone.
+func Kinds() map[string]lsm.Kind { return tablet.Kinds() }
+
+// DB is an open data directory. It is safe for concurrent use.
+type DB struct {
+	engine   *lsm.DB
+	bigtable *tablet.Store
+	server   *server.Server
+	notice   notice
+	close    func() error
+}
+
+// Open opens the data in dir, creating it if there is none. If another process
+// has it open, Open waits briefly and then fails with [lsm.ErrLocked].
+func Open(dir string, opts Options) (*DB, error) {
+	opts.Memory = cmp.Or(opts.Memory, DefaultMemory)
+	opts.Logger = cmp.Or(opts.Logger, slog.Default())
+	engineOptions, err := opts.forEngine()
+	if err != nil {
+		return nil, err
+	}
+	db := &DB{}
+	if db.engine, err = openWhenFree(dir, engineOptions); err != nil {
+		return nil, err
+	}
+	if db.bigtable, err = tablet.Open(db.engine, tablet.Options{SplitSize: opts.SplitSize, Logger: opts.Logger}); err != nil {
+		return nil, errors.Join(err, db.engine.Close())
+	}
+	spoolDir := os.TempDir()
+	if !opts.InMemory && !opts.ReadOnly {
+		spoolDir, db.notice.dir = dir, dir
+		db.notice.remove() // a server that was killed leaves one
+	}
+	db.server = server.New(server.Config{
+		Config:   rpc.Config{Memory: opts.Memory, SpoolDir: spoolDir, Logger: opts.Logger},
+		Bigtable: db.bigtable,
+	})
+	db.close = sync.OnceValue(func() error {
+		db.server.Close()
+		db.notice.withdraw()
+		return errors.Join(db.bigtable.Close(), db.engine.Close())
+	})
+	return db, nil
+}
+
+// Engine returns the storage engine under every layer. Only the DB closes it.
+func (db *DB) Engine() *lsm.DB { return db.engine }
+
+// Bigtable returns the tables, for calls that skip gRPC. Only the DB closes them.
+func (db *DB) Bigtable() *tablet.Store { return db.bigtable }
+
+// Serve answers gRPC and HTTP on listener until the DB closes, and then returns
+// nil. It closes the listener. Whoever can connect can read and change everything.
+func (db *DB) Serve(listener net.Listener) error {
+	db.notice.post(listener.Addr())
+	return db.server.Serve(listener)
+}
+
+// Dial returns a new in-process gRPC connection, for Google's clients. It uses
+// no socket and takes responses of any size. Closing the client closes it.
+func (db *DB) Dial() (*grpc.ClientConn, error) { return db.server.Dial() }
+
+// Close stops serving, gives calls in progress two seconds to finish, and
+// releases the directory. It may be called again.
+func (db *DB) Close() error { return db.close() }
