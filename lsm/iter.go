@@ -46,6 +46,8 @@ type cursor struct {
 	// Space for the bounds and for the key of a seek.
 	lower, upper, target []byte
 	waste                wasteTracker
+	skipped              int64 // dead keys passed
+	loans                loans
 }
 
 var cursors = sync.Pool{New: func() any { return new(cursor) }}
@@ -88,13 +90,21 @@ func (it *Iter) Valid() bool { return it.valid }
 
 // Key returns the current key. The iterator owns it and may overwrite it on the
 // next move, so copy it to keep it.
-func (it *Iter) Key() []byte { return it.key }
+func (it *Iter) Key() []byte {
+	if scribbling && it.c != nil {
+		return it.c.loans.lend(it.key)
+	}
+	return it.key
+}
 
 // Value returns the current value, which is owned like the key. A large value
 // is read only now; if that fails it is nil, and the iterator stops with the error.
 func (it *Iter) Value() []byte {
 	if it.unloaded {
 		it.load()
+	}
+	if scribbling && it.c != nil {
+		return it.c.loans.lend(it.value)
 	}
 	return it.value
 }

@@ -1,0 +1,5 @@
+//go:build !race && !scribble
+
+package lsm
+
+const scribbling = false
