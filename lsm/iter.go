@@ -127,6 +127,13 @@ func (it *Iter) Close() error {
 	if c := it.c; c != nil {
 		c.reportSeeks()
 		c.waste.report(c.tree, c.view.view)
+		if c.skipped > 0 {
+			c.tree.db.counters.skipped.Add(c.skipped)
+			c.skipped = 0
+		}
+		if scribbling {
+			c.loans.recall()
+		}
 		c.close()
 		c.resolver.close()
 		c.view.release()
@@ -227,6 +234,9 @@ func (c *cursor) inBounds(key []byte) bool {
 // settle stops on the merger's key if that is live, or else on the next that is.
 func (it *Iter) settle(ok bool) bool {
 	c := it.c
+	if scribbling {
+		c.loans.recall()
+	}
 	if ok && len(c.covers) == 0 {
 		if e := c.top().entry; e.Kind == base.KindSet && e.Version <= c.at && c.inBounds(e.Key) {
 			it.key, it.value, it.valid, it.unloaded = e.Key, e.Value, true, false
@@ -270,7 +280,7 @@ func (c *cursor) findLive() bool {
 		if r.found || c.err != nil {
 			return c.err == nil
 		}
-		if c.ctx != nil {
+		if c.skipped++; c.ctx != nil {
 			c.err = c.ctx.Err()
 		}
 		ok = c.advance()
@@ -288,7 +298,7 @@ func (it *Iter) Backward() iter.Seq2[[]byte, []byte] { return it.walk(it.Last, i
 func (it *Iter) walk(start, step func() bool) iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
 		for ok := start(); ok; ok = step() {
-			if value := it.Value(); !it.valid || !yield(it.key, value) {
+			if value := it.Value(); !it.valid || !yield(it.Key(), value) {
 				return
 			}
 		}

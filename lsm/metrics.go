@@ -16,6 +16,8 @@ type Metrics struct {
 	CacheBytes    int64
 	// CacheMissBytes totals the blocks and values that reads took from files.
 	CacheMissBytes int64
+	// SkippedKeys totals the deleted keys that closed iterators had to step over.
+	SkippedKeys int64
 
 	Tables, ValueFiles     int
 	TableBytes, ValueBytes int64
@@ -43,7 +45,7 @@ type Metrics struct {
 }
 
 type counters struct {
-	flushed, compacted, compactions, stalled, failures atomic.Int64
+	flushed, compacted, compactions, stalled, failures, skipped atomic.Int64
 }
 
 // Metrics measures the DB. It reads no file.
@@ -54,7 +56,7 @@ func (db *DB) Metrics() Metrics {
 		DirectWrites: !db.opts.BufferedWrites && !db.disk.Refused(),
 		FlushedBytes: db.counters.flushed.Load(), CompactedBytes: db.counters.compacted.Load(),
 		Compactions: db.counters.compactions.Load(), Failures: db.counters.failures.Load(),
-		Stalled: time.Duration(db.counters.stalled.Load()),
+		Stalled: time.Duration(db.counters.stalled.Load()), SkippedKeys: db.counters.skipped.Load(),
 	}
 	if versions := db.snapshots.versions(); len(versions) > 0 {
 		m.OldestReader = versions[0]
