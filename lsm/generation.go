@@ -62,15 +62,16 @@ func (db *DB) memtableOf(t *Tree) *treeMemtable {
 // stagedOp is an operation whose memory is being loaded.
 type stagedOp struct {
 	oplog.Op
-	tree *Tree
-	hash uint64
+	tree  *Tree
+	hash  uint64
+	place memtable.Place
 }
 
 // stage needs db.writeMu held.
 func (t *Tree) stage(s *stagedOp, op *oplog.Op) {
 	s.Op, s.tree, s.hash = *op, t, t.rules.Load().hash(op.Key)
-	if t.memtable != nil && op.Kind != base.KindDeleteRange {
-		t.memtable.Prepare(op.Key, s.hash)
+	if s.place = (memtable.Place{}); t.memtable != nil && op.Kind != base.KindDeleteRange {
+		s.place = t.memtable.Prepare(op.Key, s.hash)
 	}
 }
 
@@ -78,7 +79,7 @@ func (t *Tree) stage(s *stagedOp, op *oplog.Op) {
 func (db *DB) insert(op *stagedOp, version Version) {
 	m := db.memtableOf(op.tree)
 	if op.Kind != base.KindDeleteRange {
-		m.Add(&base.Entry{Key: op.Key, Value: op.Value, Version: version, Kind: op.Kind}, op.hash)
+		m.AddAt(op.place, &base.Entry{Key: op.Key, Value: op.Value, Version: version, Kind: op.Kind}, op.hash)
 	} else if bytes.Compare(op.Key, op.Value) < 0 {
 		m.DeleteRange(op.Key, op.Value, version)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"sync"
+	"sync/atomic"
 
 	"github.com/stele/stele/internal/base"
 	"github.com/stele/stele/sstable"
@@ -42,7 +43,11 @@ type cursor struct {
 	tree     *Tree
 	view     heldView
 	ctx      context.Context
-	seeks    int
+	closed   *atomic.Bool // the DB's
+	// lead, if set, is the top source, and alone decides the keys below limit.
+	lead  *source
+	limit []byte
+	seeks int
 	// Space for the bounds and for the key of a seek.
 	lower, upper, target []byte
 	waste                wasteTracker
@@ -67,6 +72,7 @@ func (it *Iter) open(t *Tree, s *Snapshot, opts *IterOptions) {
 	}
 	c := cursors.Get().(*cursor)
 	c.tree, c.view, c.ctx, c.at, c.resolver.at = t, v, opts.Context, at, at
+	c.closed = &t.db.closed
 	span := base.Span{Lower: opts.Lower, Upper: opts.Upper}
 	if n := len(opts.Prefix); n > 0 {
 		if v.rules.Prefix != nil {
@@ -137,7 +143,7 @@ func (it *Iter) Close() error {
 		c.close()
 		c.resolver.close()
 		c.view.release()
-		c.tree, c.view, c.ctx = nil, heldView{}, nil
+		c.tree, c.view, c.ctx, c.closed, c.limit = nil, heldView{}, nil, nil, nil
 		cursors.Put(c)
 	}
 	*it = Iter{err: it.err}
@@ -176,9 +182,26 @@ func (it *Iter) SeekLT(key []byte) bool {
 
 // Next moves to the next key.
 func (it *Iter) Next() bool {
-	if c := it.c; it.valid && !c.backward && !c.tree.db.closed.Load() {
+	c := it.c
+	if !it.valid || c.backward || c.closed.Load() {
+		return it.turnForward()
+	}
+	// Most steps stay in one block of one table, and need none of the layers between.
+	s := c.lead
+	if s == nil || !s.table.Step() {
 		return it.settle(c.advance())
 	}
+	e := &s.table.Entry
+	if e.Kind != base.KindSet || e.Version > c.at || len(c.limit) > 0 && bytes.Compare(e.Key, c.limit) >= 0 {
+		c.place(0, true)
+		return it.settle(true)
+	}
+	it.key, it.value, it.unloaded = e.Key, e.Value, false
+	return true
+}
+
+// turnForward is Next for an iterator that is not already moving that way.
+func (it *Iter) turnForward() bool {
 	switch {
 	case !it.usable():
 		return false
@@ -205,7 +228,7 @@ func (it *Iter) Prev() bool {
 }
 
 func (it *Iter) usable() bool {
-	if it.err == nil && (it.c == nil || it.c.tree.db.closed.Load()) {
+	if it.err == nil && (it.c == nil || it.c.closed.Load()) {
 		it.err = fmt.Errorf("the iterator or its store is %w", ErrClosed)
 	}
 	if it.err != nil {
@@ -237,9 +260,20 @@ func (it *Iter) settle(ok bool) bool {
 	if scribbling {
 		c.loans.recall()
 	}
-	if ok && len(c.covers) == 0 {
-		if e := c.top().entry; e.Kind == base.KindSet && e.Version <= c.at && c.inBounds(e.Key) {
+	if c.lead = nil; ok && len(c.covers) == 0 {
+		top := c.top()
+		if e := top.entry; e.Kind == base.KindSet && e.Version <= c.at && c.inBounds(e.Key) {
 			it.key, it.value, it.valid, it.unloaded = e.Key, e.Value, true, false
+			if top.run != nil && !top.tied && !top.slice.isTrimmed() {
+				c.lead, c.limit = top, c.upper
+				if len(c.active) > 1 && c.span.EndsAfter(c.active[1].entry.Key) {
+					c.limit = c.active[1].entry.Key
+				}
+			}
+			return true
+		} else if e.Kind == base.KindLarge && e.Version <= c.at && c.inBounds(e.Key) {
+			c.resolver.value, c.resolver.large = e.Value, top.slice.table
+			it.key, it.valid, it.unloaded = e.Key, true, true
 			return true
 		}
 	}

@@ -175,11 +175,11 @@ func (l *valueLoader) load(table *tableFile, ref []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if l.loads > 0 {
-		file.PrefetchAfter(h)
-	}
 	w := l.windowFor(file)
 	value, err := file.Load(&l.value, h, w)
+	if l.loads > 1 {
+		file.PrefetchAfter(h)
+	}
 	l.jumps, w.Jumps = l.jumps+w.Jumps, 0
 	return value, err
 }

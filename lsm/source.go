@@ -29,7 +29,7 @@ type source struct {
 	run   *run // nil for a memtable
 	slice *slice
 	table sstable.Iter
-	// unread is the keys left in a table that is being read from its start.
+	// unread is the keys left in a table that a compaction reads from its start.
 	unread int64
 
 	scope   *scope
@@ -111,7 +111,7 @@ func (s *source) forwardFrom(i int, key []byte) bool {
 		}
 		from := key
 		if s.unread = 0; bytes.Compare(key, s.slice.Lower) <= 0 {
-			if from = s.slice.Lower; !s.slice.isTrimmed() {
+			if from = s.slice.Lower; s.scope.rewriting && !s.slice.isTrimmed() {
 				s.unread = s.slice.table.reader.Load().Stats(s.section).Keys
 			}
 		}

@@ -30,6 +30,7 @@ type Iter struct {
 	heldIndex, heldData heldBlock
 	window              Window
 	missed              bool // the current block had to be read from the file
+	finds               uint32
 	seekKey             []byte
 }
 
@@ -190,6 +191,10 @@ func (it *Iter) Next() bool {
 	return it.next() || it.nextBlock()
 }
 
+// Step is Next where that stays within a block and passes no older version.
+// Otherwise it reports false and has not moved.
+func (it *Iter) Step() bool { return !it.hasOlder && it.next() }
+
 // skipVersions is Next for a key with older versions, which may fill many blocks.
 func (it *Iter) skipVersions() bool {
 	for it.hasOlder {
@@ -229,9 +234,13 @@ func (it *Iter) rewind() bool {
 	return it.SeekGE(it.seekKey) && (bytes.Equal(it.Key, it.seekKey) || it.fail())
 }
 
-// Find moves to key if the section has it; only Older may follow. When the
-// cache is too small for the blocks in use, Find caches the rows it is asked
-// for instead, which is many more.
+// hotRowSample is how many finds in cached blocks it takes to cache one row.
+// A hot key soon has its turn, while cold ones displace next to nothing.
+const hotRowSample = 17
+
+// Find moves to key if the section has it; only Older may follow. It caches the
+// rows that it is often asked for and, when the cache is too small for the
+// blocks in use, all of them.
 func (it *Iter) Find(key []byte) bool {
 	r := it.reader
 	if it.section != &r.sections[Present] {
@@ -249,7 +258,7 @@ func (it *Iter) Find(key []byte) bool {
 	if !it.seekIndex(key) || !it.loadBlockFor(key) || !it.seekGE(key) || !bytes.Equal(it.Key, key) {
 		return false
 	}
-	if it.missed && !it.hasOlder && r.Cache.IsFull() {
+	if it.finds++; !it.hasOlder && (it.missed && r.Cache.IsFull() || it.finds%hotRowSample == 0) {
 		rowKey := r.Cache.RowKey(r.owner, key)
 		r.Cache.PutRow(&rowKey, cache.Row{Value: it.Value, Stamp: uint64(it.Version), Kind: uint8(it.Kind)})
 		if !r.hasRows.Load() {

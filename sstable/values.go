@@ -84,7 +84,7 @@ func (r *ValueReader) Load(v *Value, h Handle, window *Window) ([]byte, error) {
 	v.held.release()
 	if row, pin, ok := r.Cache.GetRow(&key); ok {
 		v.held.pin = pin
-		offheap.Prefetch(row.Value[:min(len(row.Value), 2*scanLead)])
+		offheap.Prefetch(row.Value[:min(len(row.Value), valueLead)])
 		return row.Value, nil
 	}
 	p, err := window.payload(&r.File, h)
@@ -109,16 +109,20 @@ func (r *ValueReader) Load(v *Value, h Handle, window *Window) ([]byte, error) {
 	return value, nil
 }
 
-const s2PaddingSize = 16
+const (
+	s2PaddingSize = 16
+	// valueLead is how much of a cached value is asked for at once.
+	valueLead = 2 << 10
+)
 
 var s2Padding = s2.Encode(nil, make([]byte, s2PaddingSize))
 
-// PrefetchAfter starts the lookup of the value that follows h, which a scan is
-// likely to want.
+// PrefetchAfter starts loading the value that follows h, which a scan is likely
+// to want, if it is cached.
 func (r *ValueReader) PrefetchAfter(h Handle) {
 	var space [8]byte
 	key := r.rowKey(h.Offset+h.Size, &space)
-	key.Prefetch()
+	r.Cache.PrefetchRow(&key, valueLead)
 }
 
 // Append appends the value at h to dst.

@@ -176,10 +176,14 @@ func (c *Cache) Get(slot *Slot) ([]byte, Pin) {
 // Prefetch starts loading a part of slot's block, if that is in the cache.
 func (c *Cache) Prefetch(slot *Slot, offset, size int) {
 	if position := slot.Load(); int64(position) > 0 {
-		_, at := c.locate(position)
-		part := c.memory[at+uint64(offset):]
-		offheap.Prefetch(part[:min(size, len(part))])
+		c.prefetch(position, offset, size)
 	}
+}
+
+func (c *Cache) prefetch(position uint64, offset, size int) {
+	_, at := c.locate(position)
+	part := c.memory[at+uint64(offset):]
+	offheap.Prefetch(part[:min(size, len(part))])
 }
 
 // Peek returns 64 bytes at offset in slot's block without pinning it, which

@@ -4,11 +4,8 @@ import (
 	"bytes"
 	"encoding/binary"
 	"sync/atomic"
-	"unsafe"
 
 	"github.com/cespare/xxhash/v2"
-
-	"github.com/stele/stele/internal/offheap"
 )
 
 // Rows are found through buckets of eight words. A word is a 16-bit tag of the
@@ -49,8 +46,15 @@ func (c *Cache) RowKey(owner Owner, key []byte) RowKey {
 	return RowKey{owner: owner, key: key, tag: hash&rowTagMask | 1<<48, bucket: (*[8]atomic.Uint64)(c.rows[first:])}
 }
 
-// Prefetch starts loading the bucket that a lookup of k reads.
-func (k *RowKey) Prefetch() { offheap.PrefetchAt(unsafe.Pointer(k.bucket), lineSize) }
+// PrefetchRow starts loading the first bytes of a row, if it seems to be there.
+func (c *Cache) PrefetchRow(k *RowKey, size int) {
+	for i := range k.bucket {
+		if word := k.bucket[i].Load(); word&(rowTagMask|rowMissMark) == k.tag {
+			horizon := c.horizon()
+			c.prefetch(horizon-distance(horizon, word), 0, size)
+		}
+	}
+}
 
 // distance returns how far word's count lies behind now.
 func distance(now, word uint64) uint64 { return (now/rowAlign - word) % rowMissMark * rowAlign }

@@ -25,21 +25,28 @@ const bufferSize = 512 << 10
 
 var buffers = sync.Pool{New: func() any { return (*[bufferSize]byte)(vfs.AlignedBuffer(bufferSize)) }}
 
-// Create starts a file.
+// Create starts a file, which exists only once its buffer has filled or Finish
+// is called.
 func (l *Local) Create(name string) (Writer, error) {
-	file, err := l.opts.FS.Create(l.Path(name), l.opts.Write)
-	if err != nil {
-		return nil, err
-	}
-	return &writer{file: file, direct: l.opts.Write.IsDirect(), buffer: buffers.Get().(*[bufferSize]byte)}, nil
+	return &writer{store: l, name: name, buffer: buffers.Get().(*[bufferSize]byte)}, nil
 }
 
 type writer struct {
+	store    *Local
+	name     string
 	file     vfs.File
 	direct   bool
 	buffer   *[bufferSize]byte
 	buffered int
 	offset   int64
+}
+
+func (w *writer) create(access vfs.Access) (err error) {
+	if w.file == nil {
+		w.direct = access.IsDirect()
+		w.file, err = w.store.opts.FS.Create(w.store.Path(w.name), access)
+	}
+	return err
 }
 
 func (w *writer) Write(p []byte) (int, error) {
@@ -48,6 +55,9 @@ func (w *writer) Write(p []byte) (int, error) {
 		done += n
 		if w.buffered += n; w.buffered < bufferSize {
 			return done, nil
+		}
+		if err := w.create(w.store.opts.Write); err != nil {
+			return done, err
 		}
 		if _, err := w.file.WriteAt(w.buffer[:], w.offset); err != nil {
 			return done, err
@@ -58,6 +68,10 @@ func (w *writer) Write(p []byte) (int, error) {
 
 func (w *writer) Finish() error {
 	defer w.Abort()
+	// A small file is cheaper through the page cache, and is soon merged from there.
+	if err := w.create(vfs.Buffered); err != nil {
+		return err
+	}
 	padded := w.buffered
 	if w.direct {
 		padded = vfs.AlignUp(padded)
@@ -80,7 +94,9 @@ func (w *writer) Finish() error {
 }
 
 func (w *writer) Abort() {
-	_ = w.file.Close() // the file is either synced or unwanted
+	if w.file != nil {
+		_ = w.file.Close() // the file is either synced or unwanted
+	}
 	buffers.Put(w.buffer)
 	w.buffer = nil
 }

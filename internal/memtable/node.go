@@ -115,16 +115,26 @@ func (n *node) search(key []byte) (int, bool) {
 	if n.head(i) != head {
 		return i, false
 	}
+	// Keys with equal heads must be read. A few are loaded together.
+	const few = 8
 	end, count := i, int(n.count.Load())
-	for end < count && n.head(end) == head {
-		end++
+	for ; end < min(count, i+few) && n.head(end) == head; end++ {
+		if n.isLeaf {
+			offheap.PrefetchAt(unsafe.Pointer(n.record(end)), recordSize+len(key))
+		}
+	}
+	if end == i+few {
+		end = count
 	}
 	for i < end {
-		mid := (i + end) / 2
-		switch c := bytes.Compare(n.record(mid).key(), key); {
-		case c == 0:
+		mid, order := (i+end)/2, 1
+		if n.head(mid) == head {
+			order = bytes.Compare(n.record(mid).key(), key)
+		}
+		switch {
+		case order == 0:
 			return mid, true
-		case c < 0:
+		case order < 0:
 			i = mid + 1
 		default:
 			end = mid

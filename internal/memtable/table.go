@@ -29,28 +29,41 @@ func (a *Arena) NewTable() *Table {
 }
 
 // Add copies in a set, delete or merge. MayContain will report hash.
-func (t *Table) Add(e *base.Entry, hash uint64) {
+func (t *Table) Add(e *base.Entry, hash uint64) { t.AddAt(Place{}, e, hash) }
+
+// AddAt is Add with what Prepare found for the same key.
+func (t *Table) AddAt(p Place, e *base.Entry, hash uint64) {
+	if p.splits != t.points.splits {
+		p.leaf = nil
+	}
+	t.points.add(t.arena, t.arena.newRecord(e.Key, e.Value, e.Version, e.Kind), p.leaf)
 	word, bits := t.arena.filterBits(hash + t.salt)
-	t.points.add(t.arena, t.arena.newRecord(e.Key, e.Value, e.Version, e.Kind))
 	if had := word.Load(); had&bits != bits {
 		word.Store(had | bits)
 	}
 }
 
-// Prepare starts loading the memory that an Add of key will touch. Only the
+// Place is where a key belongs until the next split. The zero Place is unknown.
+type Place struct {
+	leaf   *node
+	splits int
+}
+
+// Prepare starts loading the memory that an AddAt of key will touch. Only the
 // writer may call it.
-func (t *Table) Prepare(key []byte, hash uint64) {
+func (t *Table) Prepare(key []byte, hash uint64) Place {
 	word, _ := t.arena.filterBits(hash + t.salt)
 	offheap.PrefetchAt(unsafe.Pointer(word), 8)
 	n := at[node](t.points.root.Load())
 	if t.points.tail != nil && t.points.ascending || n == nil {
-		return
+		return Place{}
 	}
 	// Counting the levels spares a look at the leaf, which would wait for it.
 	for range t.points.innerLevels {
 		n = n.child(n.childFor(key))
 	}
 	offheap.PrefetchAt(unsafe.Pointer(n), int(unsafe.Sizeof(node{})))
+	return Place{leaf: n, splits: t.points.splits}
 }
 
 // MayContain is false if no Add was given hash.
@@ -82,7 +95,7 @@ func (t *Table) addBound(key []byte) {
 	if found {
 		r.version, r.older = it.current.version, it.current.older
 	}
-	t.ranges.add(t.arena, r)
+	t.ranges.add(t.arena, r, nil)
 }
 
 // HasRanges reports whether DeleteRange has been called.
@@ -113,19 +126,21 @@ func (n *node) push(i int, r *record) {
 type btree struct {
 	root atomic.Uint64
 	// tail is the leaf whose last key was the latest insert, if that is so.
-	tail        *node
-	ascending   bool // the latest insert found its place through tail
-	innerLevels int
+	tail                *node
+	ascending           bool // the latest insert found its place through tail
+	innerLevels, splits int
 }
 
-func (t *btree) add(a *Arena, r *record) {
-	key := r.key()
-	leaf, i := t.tail, 0
-	if t.ascending = leaf != nil && leaf.endsBefore(key) && leaf.count.Load() < maxKeys; t.ascending {
-		i = int(leaf.count.Load())
+// add takes r's leaf, if the caller knows it.
+func (t *btree) add(a *Arena, r *record, leaf *node) {
+	key, i := r.key(), 0
+	if t.ascending = t.tail != nil && t.tail.endsBefore(key) && t.tail.count.Load() < maxKeys; t.ascending {
+		leaf, i = t.tail, int(t.tail.count.Load())
 	} else {
+		if leaf == nil || leaf.count.Load() == maxKeys {
+			leaf = t.leafWithRoom(a, key)
+		}
 		var found bool
-		leaf = t.leafWithRoom(a, key)
 		if i, found = leaf.search(key); found {
 			leaf.push(i, r)
 			return
@@ -171,8 +186,10 @@ func (t *btree) leafWithRoom(a *Arena, key []byte) *node {
 		case child.count.Load() < maxKeys:
 			n = child
 		case child == t.tail && child.endsBefore(key):
+			t.splits++
 			a.split(n, i, maxKeys-1) // ascending keys would never refill the left half
 		default:
+			t.splits++
 			a.split(n, i, maxKeys/2)
 		}
 		if n.count.Load() == maxKeys {
