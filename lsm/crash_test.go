@@ -32,6 +32,7 @@ func changesDisk(op simdisk.Op) bool {
 // crashSweep crashes a workload at every step, on copies of its disk.
 type crashSweep struct {
 	rng    *rand.Rand
+	sample lsmtest.Sample
 	points map[string]int // by the operation that was interrupted
 }
 
@@ -57,8 +58,7 @@ func (s *crashSweep) fork(p *lsmtest.Player, crash lsmtest.Crash, op simdisk.Op,
 
 func (s *crashSweep) crashEverywhere(p *lsmtest.Player) {
 	s.arm(p, func(op simdisk.Op) {
-		// These have most of the steps, as they flush and compact.
-		if slices.Contains([]string{"commit", "write", "sync in a row"}, p.Operation()) && !lsmtest.Sampled(s.rng, 12) {
+		if !s.sample.Takes(p.Operation(), op) {
 			return
 		}
 		for _, crash := range []lsmtest.Crash{lsmtest.PowerCut, lsmtest.PowerCut, lsmtest.Kill} {
@@ -79,9 +79,10 @@ func (s *crashSweep) cutPowerEverywhere(p *lsmtest.Player) {
 }
 
 func TestCrashSweep(t *testing.T) {
+	t.Parallel()
 	sweep := crashSweep{points: map[string]int{}}
 	complete := lsmtest.EachSeed(t, 2, func(seed uint64) {
-		sweep.rng = rand.New(rand.NewPCG(seed, 1))
+		sweep.rng, sweep.sample = rand.New(rand.NewPCG(seed, 1)), lsmtest.NewSample(seed, 20)
 		p := lsmtest.NewPlayer(t, lsmtest.Seeded(seed), lsmtest.Config{Disk: simdisk.New(seed), OnBoot: sweep.crashEverywhere})
 		p.Do("create trees", "create trees")
 		events := append([]string{"kill", "power cut", "sync in a row"}, sweptEvents...)

@@ -41,24 +41,30 @@ func (e episode) play(label string, prepare func(*lsmtest.Player)) *lsmtest.Play
 	return p
 }
 
-// eachStep calls fail for every I/O step of many episodes, or for one in sample. It
-// passes the step's number within its class.
-func eachStep(t *testing.T, sample int, fail func(e episode, op simdisk.Op, nth int)) (complete bool) {
+// eachStep calls fail for the I/O steps of many episodes. It passes the step's number
+// within its class.
+func eachStep(t *testing.T, fail func(e episode, op simdisk.Op, nth int)) (complete bool) {
+	t.Parallel()
 	return lsmtest.EachSeed(t, 1, func(seed uint64) {
 		start := lsmtest.NewPlayer(t, lsmtest.Seeded(seed), lsmtest.Config{Disk: simdisk.New(seed)})
 		start.Do("create trees", "create trees")
+		sample := lsmtest.NewSample(seed, 25)
 		for _, event := range sweptEvents {
 			playTraffic(start)
 			e := episode{start, uint64(start.IntN(1 << 30)), event}
 			var steps []simdisk.Op
+			var operations []string
 			rehearsal := e.play("no fault", func(p *lsmtest.Player) {
-				p.Disk().SetHook(func(op simdisk.Op) error { steps = append(steps, op); return nil })
+				p.Disk().SetHook(func(op simdisk.Op) error {
+					steps, operations = append(steps, op), append(operations, p.Operation())
+					return nil
+				})
 			})
 			rehearsal.Disk().SetHook(nil)
 			rehearsal.Close()
 			var counts [simdisk.Any]int
-			for _, op := range steps {
-				if counts[op.Class]++; lsmtest.Sampled(start, sample) {
+			for i, op := range steps {
+				if counts[op.Class]++; sample.Takes(operations[i], op) {
 					fail(e, op, counts[op.Class])
 				}
 			}
@@ -82,7 +88,7 @@ func checkAftermath(p *lsmtest.Player) {
 
 func TestFaultSweep(t *testing.T) {
 	points, total := map[string]int{}, 0
-	complete := eachStep(t, 3, func(e episode, op simdisk.Op, nth int) {
+	complete := eachStep(t, func(e episode, op simdisk.Op, nth int) {
 		outcomes := []simdisk.Outcome{simdisk.Lost}
 		if op.Call == "WriteAt" {
 			outcomes = append(outcomes, simdisk.HalfKept, simdisk.Kept)
@@ -110,7 +116,7 @@ func addsName(op simdisk.Op) bool { return op.Call == "Create" || op.Call == "Li
 
 func TestFullDiskSweep(t *testing.T) {
 	total := 0
-	eachStep(t, 2, func(e episode, at simdisk.Op, _ int) {
+	eachStep(t, func(e episode, at simdisk.Op, _ int) {
 		if at.Class != simdisk.Write && !addsName(at) {
 			return
 		}

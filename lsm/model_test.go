@@ -19,6 +19,7 @@ import (
 )
 
 func playSeeds(t *testing.T, seeds, operations int, config func(seed uint64) lsmtest.Config) {
+	t.Parallel()
 	lsmtest.EachSeed(t, seeds, func(seed uint64) {
 		p := lsmtest.NewPlayer(t, lsmtest.Seeded(seed), config(seed))
 		p.Play(operations)
@@ -263,7 +264,8 @@ func (l *ledger) checkOrder() {
 }
 
 func TestConcurrentWritersReadersAndCrashes(t *testing.T) {
-	lsmtest.EachSeed(t, 3, func(seed uint64) {
+	t.Parallel()
+	lsmtest.EachSeed(t, 5, func(seed uint64) {
 		l := &ledger{t: t, disk: simdisk.New(seed), options: lsmtest.RandomOptions(lsmtest.Seeded(seed))}
 		// Yielding at each step lets goroutines meet in the middle of any I/O, also on one core.
 		l.disk.SetHook(func(simdisk.Op) error { runtime.Gosched(); return nil })

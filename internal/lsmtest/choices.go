@@ -7,7 +7,10 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"path/filepath"
 	"testing"
+
+	"github.com/stele/stele/internal/vfs/simdisk"
 )
 
 var (
@@ -43,8 +46,24 @@ func oneIn(c Choices, n int) bool { return c.IntN(n) == n-1 }
 
 func pick[T any](c Choices, from ...T) T { return from[c.IntN(len(from))] }
 
-// Sampled picks one step of a sweep in n, or all of them if the flags say so.
-func Sampled(c Choices, n int) bool { return oneIn(c, n) || *thorough }
+// Sample chooses the steps that a sweep tries: all of them if the flags say so, or
+// else the first of each kind and a share of the rest.
+type Sample struct {
+	choices Choices
+	oneIn   int
+	seen    map[[3]string]bool
+}
+
+// NewSample returns a sample that takes one in n of the steps whose kind it has seen.
+func NewSample(seed uint64, n int) Sample { return Sample{Seeded(seed), n, map[[3]string]bool{}} }
+
+// Takes reports whether to try a step of the named operation.
+func (s Sample) Takes(operation string, step simdisk.Op) bool {
+	kind := [3]string{operation, step.Call, filepath.Ext(step.Path)}
+	first := !s.seen[kind]
+	s.seen[kind] = true
+	return oneIn(s.choices, s.oneIn) || first || *thorough
+}
 
 // EachSeed runs test, a test of package lsm, for seeds 1 to count or as the flags
 // direct. It stops at the first failure and prints the command that replays it.

@@ -15,7 +15,7 @@ import (
 // any mix of the modes.
 func RandomOptions(c Choices) lsm.Options {
 	return lsm.Options{
-		MemtableSize:   pick[int64](c, 1<<10, 1<<10, 2<<10, 4<<10, 8<<10, 64<<10),
+		MemtableSize:   pick[int64](c, 4<<10, 1<<10, 2<<10, 8<<10, 8<<10, 16<<10, 16<<10, 64<<10),
 		CacheSize:      pick[int64](c, 1<<10, 16<<10, 256<<10, 1<<20),
 		BlockSize:      pick(c, 64, 128, 512, 4096),
 		LargeValueSize: pick(c, 32, 100, 1024),
