@@ -155,7 +155,7 @@ func TestDumpShowsEachKindOfFile(t *testing.T) {
 func TestDumpGoesOnPastDamage(t *testing.T) {
 	s := crashedSample(t)
 	baseTable := s.state().Trees[0].Runs[1].Slices[0].Table.ID.Name(base.TableFile)
-	for file, last := range map[string]string{path.Join(dataDir, baseTable): `"key119"`, pathsEnding(s.disk, dataDir, ".log")[0]: `"last"`} {
+	for file, last := range map[string]string{path.Join(dataDir, baseTable): `"key119"`, s.liveLog(): `"last"`} {
 		s.Must(s.disk.FlipBits(file, 200, 1))
 		text, err := dump(t, s.disk, file)
 		if _, after, _ := strings.Cut(text, " damage "); !strings.Contains(after, last) || !errors.Is(err, lsm.ErrCorrupt) {

@@ -137,7 +137,7 @@ func TestSalvageDeletesRatherThanResurfacesALostLargeValue(t *testing.T) {
 
 func TestSalvageKeepsTheCommitsAfterDamageToTheLog(t *testing.T) {
 	s := crashedSample(t)
-	log := pathsEnding(s.disk, dataDir, ".log")[0]
+	log := s.liveLog()
 	s.Must(s.disk.FlipBits(log, int64(strings.Index(files(s.disk, dataDir)[log], "+logged")), 1))
 	report, got := salvage(t, s.disk)
 	s.Want["left"]["row15/0"] = strings.TrimSuffix(s.Want["left"]["row15/0"], "+logged")
@@ -147,12 +147,14 @@ func TestSalvageKeepsTheCommitsAfterDamageToTheLog(t *testing.T) {
 }
 
 // layered crashes a store that has never split a tree, with several runs and a log.
-func layered(t *testing.T) (*storetest.Store, *simdisk.Disk) {
+func layered(t *testing.T, compacted bool) (*storetest.Store, *simdisk.Disk) {
 	disk := simdisk.New(1)
 	s := storetest.Create(t, dataDir, storetest.Options(disk))
 	s.Add(lsm.TreeSpec{Name: "rows", Kind: lsmtest.RowKind, Settings: []byte("kept"), Upper: []byte("z")})
 	for round, count := range []int{300, 20, 10, 5} {
-		s.Must(s.Flush())
+		if s.Must(s.Flush()); compacted {
+			s.Must(s.Named("rows").Compact(nil, nil))
+		}
 		for i := range count {
 			s.Put("", fmt.Sprint(i), storetest.Text(fmt.Sprint(round, i), 3*i%150))
 			s.Append("rows", fmt.Sprintf("%d/", i), storetest.Text(fmt.Sprint(round, i), 30))
@@ -164,7 +166,12 @@ func layered(t *testing.T) (*storetest.Store, *simdisk.Disk) {
 }
 
 func TestSalvageWithoutAWholeManifest(t *testing.T) {
-	s, crashed := layered(t)
+	salvageWithoutEachEdit(t, false)
+	salvageWithoutEachEdit(t, true)
+}
+
+func salvageWithoutEachEdit(t *testing.T, compacted bool) {
+	s, crashed := layered(t, compacted)
 	file := path.Join(dataDir, manifest.FileName)
 	harms := map[string]func(*simdisk.Disk) error{"missing": func(d *simdisk.Disk) error { return d.Remove(file) }}
 	s.Must(repair.Dump(t.Context(), file, options(crashed), func(item *repair.Item) error {
@@ -175,7 +182,8 @@ func TestSalvageWithoutAWholeManifest(t *testing.T) {
 		disk := crashed.Clone()
 		s.Must(harm(disk))
 		report, got := salvage(t, disk)
-		if diff := s.Want.Diff(got); diff != "" || !report.Rebuilt || !report.Losses[0].Anywhere {
+		// A damaged last edit is only a torn one while the files before it remain.
+		if diff := s.Want.Diff(got); diff != "" || name == "missing" && !report.Rebuilt || report.Rebuilt && !report.Losses[0].Anywhere {
 			t.Errorf("%s: %s; %+v", name, diff, report)
 		}
 		db := must(lsm.Open(salvageDir, storetest.Options(disk)))

@@ -68,6 +68,9 @@ func pathsEnding(disk *simdisk.Disk, dir, extension string) []string {
 	return slices.DeleteFunc(paths, func(p string) bool { return path.Ext(p) != extension })
 }
 
+// liveLog is the newest segment; an older one is only kept for reuse.
+func (s sample) liveLog() string { return slices.Max(pathsEnding(s.disk, dataDir, ".log")) }
+
 // wantStore requires dir to pass its check and to hold want.
 func wantStore(t *testing.T, disk *simdisk.Disk, dir string, want storetest.Contents) {
 	t.Helper()

@@ -121,7 +121,8 @@ func (s *salvager) adoptUnlisted() error {
 			t.Tree = table.Tree
 		}
 		t.layers = append(t.layers, layer{Slice: manifest.Slice{Span: t.Span, Table: table.Table}})
-		t.flushed, adopters[t] = max(t.flushed, table.Table.MaxVersion), true
+		// The oldest run keeps no versions, but a tree's horizon never passes its last flush.
+		t.flushed, adopters[t] = max(t.flushed, table.Table.MaxVersion, table.Tree.Horizon), true
 		s.state.LastVersion = max(s.state.LastVersion, table.Table.Written)
 	}
 	for t := range adopters {
@@ -150,7 +151,7 @@ func (s *salvager) logPaths() (paths []string) {
 	var incarnation uint64
 	for _, name := range s.from.names {
 		id, fileType, ok := base.ParseFileName(name)
-		if !ok || fileType != base.LogFile {
+		if !ok || fileType != base.LogFile || s.state.Log != nil && id.Compare(s.state.Log.Segment) < 0 {
 			continue
 		}
 		if s.Rebuilt && id.Incarnation != incarnation {
