@@ -314,5 +314,6 @@ func (j *judge) stats(r *run) runStats {
 			}
 		}
 	}
+	stats.small = stats.tableSize < j.smallFile()
 	return stats
 }

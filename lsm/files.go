@@ -11,11 +11,12 @@ import (
 	"github.com/stele/stele/sstable"
 )
 
-// How far reads run ahead when no page cache does it for them. A scan reads
-// many large-value files at once.
+// How far reads run ahead. A scan reads many large-value files at once, and the
+// page cache reads ahead by itself.
 const (
-	tableReadAhead = 256 << 10
-	valueReadAhead = 64 << 10
+	directTableReadAhead = 256 << 10
+	directValueReadAhead = 64 << 10
+	cachedReadAhead      = 16 << 10
 )
 
 // liveFiles knows which files some view still uses, and deletes the others. The
@@ -75,18 +76,22 @@ func (f *liveFiles) stored(id base.FileID, t base.FileType) storedFile {
 	return storedFile{name: id.Name(t), data: f.store.Open(id.Name(t))}
 }
 
-func (f *liveFiles) describe(s *storedFile, id base.FileID, size, readAhead int64) sstable.File {
-	if !f.opts.DirectReads {
-		readAhead = 0
+func (f *liveFiles) describe(s *storedFile, id base.FileID, size, directReadAhead int64) sstable.File {
+	readAhead := int64(cachedReadAhead)
+	if f.opts.DirectReads {
+		readAhead = directReadAhead
 	}
-	return sstable.File{Data: s.data, Name: f.store.Path(s.name), Size: size, Seed: id.Seed(), Cache: f.cache, ReadAhead: readAhead}
+	return sstable.File{
+		Data: s.data, Name: f.store.Path(s.name), Size: size, Seed: id.Seed(),
+		Cache: f.cache, ReadAhead: readAhead, Direct: f.opts.DirectReads,
+	}
 }
 
 func (t *tableFile) open() (*sstable.Reader, error) {
 	if r := t.reader.Load(); r != nil {
 		return r, nil
 	}
-	r, err := sstable.Open(t.files.describe(&t.storedFile, t.ID, t.Size, tableReadAhead))
+	r, err := sstable.Open(t.files.describe(&t.storedFile, t.ID, t.Size, directTableReadAhead))
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +109,7 @@ func (f *liveFiles) table(meta *manifest.Table) *tableFile {
 		v := f.values[use.ID]
 		if v == nil {
 			v = &valueFile{storedFile: f.stored(use.ID, base.ValueFile), id: use.ID}
-			v.ValueReader = sstable.OpenValues(f.describe(&v.storedFile, use.ID, use.FileSize, valueReadAhead))
+			v.ValueReader = sstable.OpenValues(f.describe(&v.storedFile, use.ID, use.FileSize, directValueReadAhead))
 			f.values[use.ID] = v
 		}
 		v.refs++

@@ -115,6 +115,14 @@ func (it *Iter) Value() []byte {
 	return it.value
 }
 
+// ValueSize returns the length of the current value without reading it.
+func (it *Iter) ValueSize() int {
+	if it.unloaded {
+		return referencedSize(it.c.resolver.value)
+	}
+	return len(it.value)
+}
+
 func (it *Iter) load() {
 	r := &it.c.resolver
 	err := r.load()

@@ -103,7 +103,11 @@ func (o *output) add(section sstable.Section, e *base.Entry, table *tableFile) e
 		if o.meta.Values[place].Bytes += h.Size; section == sstable.History {
 			o.meta.History += h.Size
 		}
-		o.ref = appendValueRef(o.ref[:0], place, h)
+		size := len(e.Value)
+		if e.Kind == base.KindLarge {
+			size = referencedSize(e.Value)
+		}
+		o.ref = appendValueRef(o.ref[:0], place, h, size)
 		e.Kind, e.Value = base.KindLarge, o.ref
 	}
 	return o.table.Add(section, e)

@@ -26,6 +26,7 @@ type runStats struct {
 	hides      int64 // of older runs, which it deletes or overwrites
 	garbage    int64 // that rewriting it as the base would free
 	deadValues int64 // in the large-value files that are worth emptying
+	small      bool  // a merge of such runs costs mostly its files and syncs
 	stale      bool  // it is time for a file to meet the expiry filter
 	movable    bool  // each of its files can join another run as it is
 	span       base.Span
@@ -46,7 +47,7 @@ func pick(runs []runStats, readsPay bool) (from, to int) {
 		for largest := max(runs[from].size, tierFloor); to < len(runs)-1 && !runs[to].busy && runs[to].size <= largest*5/2; to++ {
 			largest = max(largest, runs[to].size)
 		}
-		if to-from >= tierWidth {
+		if fillsTier(runs[from:to]) {
 			return from, to
 		}
 	}
@@ -62,6 +63,18 @@ func pick(runs []runStats, readsPay bool) (from, to int) {
 		}
 	}
 	return 0, 0
+}
+
+// fillsTier counts a small run as half, which halves the number of merges when
+// many trees share each flush.
+func fillsTier(runs []runStats) bool {
+	halves := 2 * len(runs)
+	for _, r := range runs {
+		if r.small {
+			halves--
+		}
+	}
+	return halves >= 2*tierWidth
 }
 
 func shouldFold(runs []runStats) bool {
@@ -81,7 +94,7 @@ func shouldFold(runs []runStats) bool {
 	// Where values are large, a fold rewrites little and so can run sooner.
 	cheap := freed >= max(tables, remaining/8) && tables <= total/4
 	return freed > 0 && (freed >= remaining/2 || cheap) || deadValues > total/16 ||
-		len(runs) >= tierWidth && total-bottom >= bottom/2
+		fillsTier(runs) && total-bottom >= bottom/2
 }
 
 // step is the next piece of a compaction: the slices that join the output as

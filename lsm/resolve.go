@@ -141,7 +141,7 @@ func (o *operands) fold(key []byte, rules *rules) ([]byte, error) {
 }
 
 // valueLoader reads large values. A table refers to one by the file's place in
-// its own list, then a handle.
+// its own list, a handle, and the value's size.
 type valueLoader struct {
 	value  sstable.Value
 	window sstable.Window
@@ -157,8 +157,19 @@ const (
 	loadsBeforeScan = 32
 )
 
-func appendValueRef(dst []byte, file int, h sstable.Handle) []byte {
-	return h.Append(binary.AppendUvarint(dst, uint64(file)))
+func appendValueRef(dst []byte, file int, h sstable.Handle, size int) []byte {
+	return binary.AppendUvarint(h.Append(binary.AppendUvarint(dst, uint64(file))), uint64(size))
+}
+
+// referencedSize returns the size of the large value that ref names.
+func referencedSize(ref []byte) int {
+	var size uint64
+	for range 4 {
+		var n int
+		size, n = binary.Uvarint(ref)
+		ref = ref[max(n, 0):]
+	}
+	return int(min(size, MaxValueSize))
 }
 
 func (t *tableFile) parseValueRef(ref []byte) (*valueFile, sstable.Handle, error) {
@@ -185,7 +196,7 @@ func (l *valueLoader) load(table *tableFile, ref []byte) ([]byte, error) {
 }
 
 func (l *valueLoader) windowFor(file *valueFile) *sstable.Window {
-	if l.loads++; file.ReadAhead == 0 || l.loads < loadsBeforeScan {
+	if l.loads++; !file.Direct || l.loads < loadsBeforeScan {
 		return &l.window
 	}
 	w := l.windows[file]

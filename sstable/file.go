@@ -19,9 +19,10 @@ type File struct {
 	Seed uint32 // of its checksums
 	// Cache is shared by all the files of a store.
 	Cache *cache.Cache
-	// ReadAhead is set when no page cache lies under Data. Reads are then
-	// aligned and, while they run in sequence, grow by up to this much.
+	// ReadAhead is how much larger reads may grow while they run in sequence.
 	ReadAhead int64
+	// Direct says that no page cache lies under Data, so reads are aligned.
+	Direct bool
 }
 
 func (f *File) corrupt(offset int64, reason string) error {
@@ -33,10 +34,10 @@ type Window struct {
 	file   *File
 	buffer []byte
 	start  int64 // the offset of buffer
-	ahead  int64 // doubles while reads run in sequence
+	ahead  int64 // grows while reads run in sequence
 	// aligned says that buffer's address suits direct I/O.
 	aligned bool
-	// Jumps counts the reads of an uncached file that were not in sequence.
+	// Jumps counts the direct reads that were not in sequence.
 	Jumps int
 }
 
@@ -54,18 +55,25 @@ func (w *Window) read(f *File, h Handle) ([]byte, error) {
 	if w.file == f && start >= w.start && end <= buffered {
 		return w.buffer[start-w.start : end-w.start], nil
 	}
-	if f.ReadAhead > 0 {
-		if w.file == f && start >= w.start && start <= buffered+minReadAhead {
-			w.ahead = min(max(2*w.ahead, minReadAhead), f.ReadAhead)
-		} else {
-			w.ahead = 0
+	inSequence := w.file == f && start >= w.start && start <= buffered+minReadAhead
+	switch {
+	case !inSequence:
+		w.ahead = 0
+	case f.Direct:
+		w.ahead = min(max(2*w.ahead, minReadAhead), f.ReadAhead)
+	default: // a small read is cheap, and most scans are short
+		end = min(end+w.ahead, f.Size)
+		w.ahead = min(2*w.ahead+h.Size, f.ReadAhead)
+	}
+	if f.Direct {
+		if !inSequence {
 			w.Jumps++
 		}
 		start, end = start&^(vfs.Align-1), vfs.AlignUp(min(end+w.ahead, f.Size))
 		if !w.aligned || int(end-start) > cap(w.buffer) {
 			w.buffer, w.aligned = vfs.AlignedBuffer(int(end-start+w.ahead)), true
 		}
-	} else if int(h.Size) > cap(w.buffer) {
+	} else if int(end-start) > cap(w.buffer) {
 		w.aligned = false
 	}
 	w.file, w.start, w.buffer = nil, start, sized(w.buffer, int(end-start))
