@@ -75,6 +75,7 @@ func Open(dir string, opts Options) (*DB, error) {
 	}
 	db.server = server.New(server.Config{
 		Config:   rpc.Config{Memory: opts.Memory, SpoolDir: spoolDir, Logger: opts.Logger},
+		Engine:   db.engine,
 		Bigtable: db.bigtable,
 	})
 	db.close = sync.OnceValue(func() error {

@@ -25,6 +25,6 @@ func newRootCommand() *cobra.Command {
 		Short:        "Bigtable that you run yourself",
 		SilenceUsage: true,
 	}
-	root.AddCommand(newServeCommand())
+	root.AddCommand(newServeCommand(), newCheckCommand(), newDumpCommand(), newBackupCommand(), newRestoreCommand(), newSalvageCommand())
 	return root
 }

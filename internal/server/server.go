@@ -21,6 +21,7 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/stele/stele/internal/server/rpc"
+	"github.com/stele/stele/lsm"
 	"github.com/stele/stele/tablet"
 )
 
@@ -39,6 +40,7 @@ var ErrClosed = errors.New("the server is closed")
 // Config is what a Server serves.
 type Config struct {
 	rpc.Config
+	Engine   *lsm.DB // for backups
 	Bigtable *tablet.Store
 	// Routes are HTTP handlers, by the patterns of [http.ServeMux].
 	Routes map[string]http.Handler
@@ -82,6 +84,7 @@ func New(config Config) *Server {
 	}
 	s.closing, s.beginClose = context.WithCancel(context.Background())
 	registerBigtable(s.grpc, config.Bigtable)
+	registerBackup(s.grpc, config.Engine)
 	for service := range s.grpc.GetServiceInfo() {
 		s.health.SetServingStatus(service, grpc_health_v1.HealthCheckResponse_SERVING)
 	}
