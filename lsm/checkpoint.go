@@ -99,7 +99,7 @@ func (db *DB) freeze() (*frozenStore, error) {
 			f.release()
 			return nil, err
 		}
-		f.views, edit.Put = append(f.views, v), append(edit.Put, v.state)
+		f.views, edit.Put = append(f.views, v.filesOnly()), append(edit.Put, v.state)
 	}
 	if !db.opts.ReadOnly {
 		edit.Log = nil

@@ -154,6 +154,9 @@ func (db *DB) compactStep(c *compaction) (done bool, keysRead int64, err error) 
 	if err != nil {
 		return false, 0, err
 	}
+	if v.rules.Expiry == nil { // expiry must see what is newer than its input
+		v = v.filesOnly()
+	}
 	defer v.release()
 	owned := func(r *run) bool { return slices.Contains(c.runs, r.ID) }
 	from := slices.IndexFunc(v.runs, owned)

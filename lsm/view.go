@@ -50,6 +50,17 @@ func (h heldView) release() {
 	}
 }
 
+// filesOnly trades h for a view without its memtables, so that long work does
+// not keep those in memory after their flush.
+func (h heldView) filesOnly() heldView {
+	defer h.release()
+	v := &view{files: h.files, state: h.state, rules: h.rules, runs: h.runs, since: h.since, holds: make([]holdCount, 1)}
+	v.holds[0].Store(int64(plainHold))
+	v.retired.Store(true)
+	v.files.hold(v)
+	return heldView{view: v, count: &v.holds[0], weight: plainHold}
+}
+
 func (v *view) totalHolds() (total hold) {
 	for i := range v.holds {
 		total += hold(v.holds[i].Load())

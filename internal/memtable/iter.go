@@ -53,7 +53,7 @@ restart:
 			if n.stamp.Load() != stamp {
 				continue restart
 			}
-			offheap.PrefetchAt(unsafe.Pointer(child), int(unsafe.Sizeof(node{})))
+			child.prefetch()
 			childStamp := child.settled()
 			if n.stamp.Load() != stamp {
 				continue restart
@@ -152,7 +152,7 @@ func (it *Iter) lookAhead() {
 			return
 		}
 	} else if i+distance == count {
-		offheap.PrefetchAt(unsafe.Pointer(at[node](n.next.Load())), int(unsafe.Sizeof(node{})))
+		at[node](n.next.Load()).prefetch()
 	}
 	offheap.PrefetchAt(unsafe.Pointer(n.record(i)), min(recordSize+len(it.Key)+len(it.Value), maxSize))
 }

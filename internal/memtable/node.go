@@ -57,7 +57,9 @@ type node struct {
 	// writer reads them.
 	lower, upper address
 	_            [24]byte
-	heads        [slots]uint64 // of each key, after the prefix
+	// The sixteen bytes of each key after the prefix, which settle most
+	// comparisons without a look at the record.
+	heads, necks [slots]uint64
 	records      [slots]address
 }
 
@@ -88,7 +90,17 @@ func (n *node) record(i int) *record { return at[record](atomic.LoadUint64(&n.re
 
 func (n *node) head(i int) uint64 { return atomic.LoadUint64(&n.heads[i&(slots-1)]) }
 
-func (n *node) headOf(key []byte) uint64 { return base.Head(key[min(int(n.prefix.Load()), len(key)):]) }
+func (n *node) neck(i int) uint64 { return atomic.LoadUint64(&n.necks[i&(slots-1)]) }
+
+func headAt(key []byte, offset int) uint64 { return base.Head(key[min(offset, len(key)):]) }
+
+func (n *node) setHead(i int, key []byte) {
+	prefix := int(n.prefix.Load())
+	n.heads[i], n.necks[i] = headAt(key, prefix), headAt(key, prefix+8)
+}
+
+// prefetch does not read n, which may be nil.
+func (n *node) prefetch() { offheap.PrefetchAt(unsafe.Pointer(n), int(unsafe.Sizeof(node{}))) }
 
 // settled waits out a change and returns the stamp.
 func (n *node) settled() uint32 {
@@ -104,7 +116,8 @@ func (n *node) settled() uint32 {
 
 // search returns the first slot whose key is >= key, and whether it is equal.
 func (n *node) search(key []byte) (int, bool) {
-	head := n.headOf(key)
+	prefix := int(n.prefix.Load())
+	head := headAt(key, prefix)
 	// Two rounds of independent loads let the cache misses overlap.
 	i := 8 * (base.Below(n.head(7), head) + base.Below(n.head(15), head) + base.Below(n.head(23), head) +
 		base.Below(n.head(31), head) + base.Below(n.head(39), head) + base.Below(n.head(47), head) +
@@ -115,23 +128,21 @@ func (n *node) search(key []byte) (int, bool) {
 	if n.head(i) != head {
 		return i, false
 	}
-	// Keys with equal heads must be read. A few are loaded together.
+	count, neck := int(n.count.Load()), headAt(key, prefix+8)
+	for i < count && n.head(i) == head && n.neck(i) < neck {
+		i++
+	}
+	// Keys that tie on both must be read. A few are loaded together.
 	const few = 8
-	end, count := i, int(n.count.Load())
-	for ; end < min(count, i+few) && n.head(end) == head; end++ {
-		if n.isLeaf {
+	end := i
+	for ; end < count && n.head(end) == head && n.neck(end) == neck; end++ {
+		if n.isLeaf && end < i+few {
 			offheap.PrefetchAt(unsafe.Pointer(n.record(end)), recordSize+len(key))
 		}
 	}
-	if end == i+few {
-		end = count
-	}
 	for i < end {
-		mid, order := (i+end)/2, 1
-		if n.head(mid) == head {
-			order = bytes.Compare(n.record(mid).key(), key)
-		}
-		switch {
+		mid := (i + end) / 2
+		switch order := bytes.Compare(n.record(mid).key(), key); {
 		case order == 0:
 			return mid, true
 		case order < 0:
@@ -148,7 +159,9 @@ func (n *node) insert(i int, r *record) {
 	count := int(n.count.Load())
 	copy(n.heads[i+1:count+1], n.heads[i:count])
 	copy(n.records[i+1:count+1], n.records[i:count])
-	n.heads[i], n.records[i] = n.headOf(r.key()), addressOf(r)
+	copy(n.necks[i+1:count+1], n.necks[i:count])
+	n.records[i] = addressOf(r)
+	n.setHead(i, r.key())
 	n.count.Store(uint32(count + 1))
 }
 
@@ -165,10 +178,11 @@ func (n *node) setFences(lower, upper address) {
 	}
 	n.prefix.Store(uint32(prefix))
 	for i := range int(n.count.Load()) {
-		offheap.PrefetchAt(unsafe.Add(unsafe.Pointer(n.record(i)), recordSize+prefix), 8)
+		offheap.PrefetchAt(unsafe.Add(unsafe.Pointer(n.record(i)), recordSize+prefix), 16)
+		offheap.PrefetchAt(unsafe.Pointer(n.record(i)), recordSize)
 	}
 	for i := range int(n.count.Load()) {
-		n.heads[i] = base.Head(n.record(i).key()[prefix:])
+		n.setHead(i, n.record(i).key())
 	}
 }
 
@@ -182,6 +196,7 @@ func (a *Arena) split(parent *node, i, mid int) {
 		copy(right.children()[:], left.children()[from:])
 	}
 	copy(right.heads[:], left.heads[from:maxKeys])
+	copy(right.necks[:], left.necks[from:maxKeys])
 	copy(right.records[:], left.records[from:maxKeys])
 	right.count.Store(uint32(maxKeys - from))
 	right.prefix.Store(left.prefix.Load())

@@ -62,7 +62,7 @@ func (t *Table) Prepare(key []byte, hash uint64) Place {
 	for range t.points.innerLevels {
 		n = n.child(n.childFor(key))
 	}
-	offheap.PrefetchAt(unsafe.Pointer(n), int(unsafe.Sizeof(node{})))
+	n.prefetch()
 	return Place{leaf: n, splits: t.points.splits}
 }
 
