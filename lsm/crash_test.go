@@ -1,6 +1,7 @@
 package lsm_test
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/stele/stele/internal/lsmtest"
 	"github.com/stele/stele/internal/vfs/simdisk"
+	"github.com/stele/stele/lsm"
 )
 
 // sweptEvents are the operations that every swept workload has among its commits.
@@ -88,7 +90,7 @@ func TestCrashSweep(t *testing.T) {
 		events := append([]string{"kill", "power cut", "sync in a row"}, sweptEvents...)
 		for _, i := range sweep.rng.Perm(len(events)) {
 			playTraffic(p)
-			p.Do(events[i])
+			p.Do("unsynced commit", events[i])
 			// A sync that is missing at the very end of an operation shows only here.
 			sweep.fork(p, lsmtest.PowerCut, simdisk.Op{Call: "returning"}, nil).Close()
 		}
@@ -105,5 +107,38 @@ func TestCrashSweep(t *testing.T) {
 		if complete && sweep.points[operation] == 0 {
 			t.Errorf("no crash interrupted %q", operation)
 		}
+	}
+}
+
+func TestCallsThatMakeEarlierCommitsDurable(t *testing.T) {
+	for name, call := range map[string]func(faultyDB, *lsm.Tree) error{
+		"Sync":               func(db faultyDB, _ *lsm.Tree) error { return db.Sync() },
+		"synced commit":      func(db faultyDB, _ *lsm.Tree) error { return db.commit(lsm.Synced, "a") },
+		"empty synced batch": func(db faultyDB, _ *lsm.Tree) error { return db.commit(lsm.Synced) },
+		"Flush":              func(db faultyDB, _ *lsm.Tree) error { return db.Flush() },
+		"Close":              func(db faultyDB, _ *lsm.Tree) error { return db.Close() },
+		"DropTrees":          func(db faultyDB, tree *lsm.Tree) error { return db.DropTrees(tree) },
+		"Split": func(_ faultyDB, tree *lsm.Tree) error {
+			_, _, err := tree.Split([]byte("m"), "left", "right")
+			return err
+		},
+		"Sync while the flush fails": func(db faultyDB, _ *lsm.Tree) error {
+			db.disk.SetCapacity(0)
+			db.want(db.Flush(), lsm.ErrUnavailable)
+			return db.Sync()
+		},
+		"Close on a full disk": func(db faultyDB, _ *lsm.Tree) error {
+			db.disk.SetCapacity(0)
+			db.want(db.Close(), lsm.ErrUnavailable)
+			return nil
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			db := openFaulty(t, simdisk.New(1))
+			tree, err := db.CreateTree(lsm.TreeSpec{Name: "tree"})
+			db.want(errors.Join(err, db.commit(lsm.Synced, "a"), db.commit(lsm.Unsynced, "b")), nil)
+			db.want(call(db, tree), nil)
+			db.wantDurable("a", "b")
+		})
 	}
 }

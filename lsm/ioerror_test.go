@@ -37,7 +37,7 @@ func (e episode) play(label string, prepare func(*lsmtest.Player)) *lsmtest.Play
 		},
 	})
 	playTraffic(p)
-	p.Do(e.event, "commit", "get")
+	p.Do("unsynced commit", e.event, "commit", "get")
 	return p
 }
 
@@ -173,6 +173,23 @@ func (db faultyDB) want(err, want error) {
 
 func (db faultyDB) put(key string) error { return db.Set([]byte(key), []byte(key)) }
 
+func (db faultyDB) commit(durability lsm.Durability, keys ...string) error {
+	b := db.NewBatch()
+	for _, key := range keys {
+		b.Set([]byte(key), nil)
+	}
+	_, err := b.CommitWith(db.t.Context(), durability)
+	return err
+}
+
+// wantDurable checks the keys after many different power cuts.
+func (db faultyDB) wantDurable(want ...string) {
+	db.t.Helper()
+	for seed := range uint64(20) {
+		openFaulty(db.t, db.disk.CrashImage(seed)).wantKeys(want...)
+	}
+}
+
 func (db faultyDB) wantKeys(want ...string) {
 	db.t.Helper()
 	var got []string
@@ -193,11 +210,8 @@ func TestFailedSyncStopsWrites(t *testing.T) {
 
 	db.want(db.put("c"), lsm.ErrUnavailable)
 	db.want(db.Sync(), lsm.ErrUnavailable)
-	unsynced := db.NewBatch()
-	unsynced.Delete([]byte("a"))
-	_, err := unsynced.CommitWith(t.Context(), lsm.Unsynced)
-	db.want(err, lsm.ErrUnavailable)
-	_, err = db.CreateTree(lsm.TreeSpec{Name: "t"})
+	db.want(db.commit(lsm.Unsynced, "c"), lsm.ErrUnavailable)
+	_, err := db.CreateTree(lsm.TreeSpec{Name: "t"})
 	db.want(err, lsm.ErrUnavailable)
 	db.wantKeys("a")
 
@@ -205,7 +219,7 @@ func TestFailedSyncStopsWrites(t *testing.T) {
 	db = openFaulty(t, db.disk.Kill())
 	db.wantKeys("a", "b")
 	db.want(db.put("d"), nil)
-	openFaulty(t, db.disk.PowerCut()).wantKeys("a", "b", "d")
+	db.wantDurable("a", "b", "d")
 }
 
 func TestNoReplyBeforeTheSync(t *testing.T) {
@@ -239,7 +253,19 @@ func TestNoReplyBeforeTheSync(t *testing.T) {
 	if early > 0 {
 		t.Fatalf("%d commits returned before their sync", early)
 	}
-	openFaulty(t, db.disk.PowerCut()).wantKeys("a", "b", "c", "d", "e")
+	db.wantDurable("a", "b", "c", "d", "e")
+}
+
+func TestSyncAfterRecoveryOnAFullDisk(t *testing.T) {
+	db := openFaulty(t, simdisk.New(1))
+	db.want(db.commit(lsm.Unsynced, "a"), nil)
+	db.disk.SetCapacity(0)
+	db = openFaulty(t, db.disk.Kill())
+	db.wantKeys("a")
+	db.want(db.Sync(), syscall.ENOSPC)
+	db.disk.SetCapacity(simdisk.Unlimited)
+	db.want(db.Sync(), nil)
+	db.wantDurable("a")
 }
 
 func TestBackgroundWorkWaitsOutAFullDisk(t *testing.T) {

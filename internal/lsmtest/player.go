@@ -88,6 +88,7 @@ type operation struct {
 func (p *Player) operations() []operation {
 	anywhere := []operation{
 		{"commit", 300, p.commit},
+		{"unsynced commit", 10, func() { p.commitBatch(p.batch(p.state()), lsm.Unsynced) }},
 		{"write", 160, p.writeOne},
 		{"get", 200, p.get},
 		{"scan", 50, p.scan},

@@ -177,7 +177,10 @@ func (p *Player) readTree(model tree, t *lsm.Tree) (tree, bool) {
 	}
 	p.check(model.admits(got))
 	model.entries = got
-	p.timeline.present().state = p.state().with(model)
+	// A compaction in the background may yet expire the base of a merge that came after it began.
+	if !p.config.Background {
+		p.timeline.present().state = p.state().with(model)
+	}
 	return model, true
 }
 
