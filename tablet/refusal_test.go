@@ -256,6 +256,11 @@ func TestBadAdminCallsAreRefused(t *testing.T) {
 
 	const modify = `name: "$T" modifications {id: "h" create {}} `
 	fails(w, invalid, w.ModifyColumnFamilies, `name: "$T"`)
+	var longNames strings.Builder
+	for i := range 990 {
+		fmt.Fprintf(&longNames, `modifications {id: "%064d" create {}}`, i)
+	}
+	fails(w, invalid, w.ModifyColumnFamilies, `name: "$T" %s`, longNames.String())
 	fails(w, invalid, w.ModifyColumnFamilies, modify+`modifications {id: "f" drop: false}`)
 	fails(w, codes.AlreadyExists, w.ModifyColumnFamilies, modify+`modifications {id: "f" create {}}`)
 	fails(w, notFound, w.ModifyColumnFamilies, modify+`modifications {id: "missing" update {}}`)

@@ -44,8 +44,8 @@ func (s *Schema) create(name string, config *adminpb.ColumnFamily) error {
 	if _, taken := s.byName[name]; taken {
 		return refuse.Exists("column family %q already exists", name)
 	}
-	if len(s.families) >= MaxFamilies || s.created >= cell.MaxOrdinal {
-		return refuse.Precondition("column family %q is over the limit of %d in a table", name, MaxFamilies)
+	if len(s.families) >= maxFamilies || s.created >= cell.MaxOrdinal {
+		return refuse.Precondition("column family %q is over the limit of %d in a table", name, maxFamilies)
 	}
 	config, aggregator, err := checkConfig(name, config.GetGcRule(), config.GetValueType())
 	if err != nil {

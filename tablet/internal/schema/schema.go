@@ -20,8 +20,11 @@ import (
 	"github.com/stele/stele/tablet/internal/refuse"
 )
 
-// MaxFamilies bounds a table's families, since each tablet stores them all.
-const MaxFamilies = 1000
+// These bound a table's families, since each tablet stores them all.
+const (
+	maxFamilies    = 1000
+	maxEncodedSize = 64 << 10
+)
 
 const formatVersion = 1
 
@@ -158,6 +161,9 @@ func (s *Schema) Encode() ([]byte, error) {
 		}
 		out = binary.BigEndian.AppendUint32(out, uint32(f.ID))
 		out = protowire.AppendBytes(protowire.AppendString(out, f.Name), config)
+	}
+	if len(out) > maxEncodedSize {
+		return nil, refuse.Invalid("column families of %d bytes in all are over the limit of %d", len(out), maxEncodedSize)
 	}
 	return out, nil
 }
