@@ -3,6 +3,7 @@ package tablet
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"cloud.google.com/go/bigtable/apiv2/bigtablepb"
 
@@ -129,19 +130,22 @@ func (t *table) enqueue(key []byte, call *ruleCall) (queue *ruleQueue, first boo
 	return queue, first
 }
 
+var errAbandoned = errors.New("another request for this row failed while running this one")
+
 func (s *Store) runQueue(t *table, key []byte, queue *ruleQueue) {
-	defer close(queue.done)
+	err := errAbandoned // stands if this goroutine panics
+	defer func() {
+		// Even a call that failed by itself may have seen changes that are now lost.
+		for _, call := range queue.calls {
+			call.err = cmp.Or(err, call.err)
+		}
+		close(queue.done)
+	}()
 	defer s.lockRow(t, key)()
 	t.queuesMu.Lock()
 	delete(t.queues, string(key))
 	t.queuesMu.Unlock()
-
-	if err := s.applyRules(t, key, queue.calls); err != nil {
-		// Even a call that failed by itself may have seen changes that are now lost.
-		for _, call := range queue.calls {
-			call.err = err
-		}
-	}
+	err = s.applyRules(t, key, queue.calls)
 }
 
 func (s *Store) applyRules(t *table, key []byte, calls []*ruleCall) error {

@@ -1,6 +1,7 @@
 package tablet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -67,8 +68,8 @@ func (s *Store) expire() error {
 func (s *Store) backUpByPolicy(record tableRecord, policy *adminpb.Table_AutomatedBackupPolicy) error {
 	source, now := record.Resource.GetName(), s.clock()
 	clusters, err := s.catalog.Clusters.All(instanceOf(source) + "/")
-	if err != nil || len(clusters) == 0 {
-		return fmt.Errorf("no cluster for the automated backup of %s: %w", source, err)
+	if len(clusters) == 0 {
+		return cmp.Or(err, fmt.Errorf("the instance of %s has no cluster for its automated backup", source))
 	}
 	name, err := s.newBackupName(clusters[0].Resource.GetName(), fmt.Sprintf("auto-%s-%d", now.UTC().Format("20060102-150405"), record.Data))
 	if err != nil {
