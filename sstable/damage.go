@@ -1,5 +1,7 @@
 package sstable
 
+import "bytes"
+
 // DamagedThrough returns, once Err has reported a failure, the greatest key that
 // the unreadable block or part of the index can hold. An iterator that is opened
 // again can go on above it.
@@ -8,4 +10,15 @@ func (it *Iter) DamagedThrough() []byte {
 		return it.section.lastKeys.Key(max(it.partition, 0))
 	}
 	return it.index.Key
+}
+
+// CheckIndex verifies that each part of the index ends where the top index says.
+// It leaves the iterator unpositioned.
+func (it *Iter) CheckIndex() error {
+	for i := 0; i < len(it.section.partitions) && it.Err() == nil; i++ {
+		if it.loadPartition(i) && (!it.index.last() || !bytes.Equal(it.index.Key, it.section.lastKeys.Key(i))) {
+			it.index.fail()
+		}
+	}
+	return it.Err()
 }

@@ -200,7 +200,8 @@ func (it *Iter) skipVersions() bool {
 	for it.hasOlder {
 		if !it.next() {
 			it.seekKey = append(append(it.seekKey[:0], it.Key...), 0)
-			return it.SeekGE(it.seekKey) && (bytes.Compare(it.Key, it.seekKey) >= 0 || it.fail())
+			from := it.blockNumber()
+			return it.SeekGE(it.seekKey) && (it.blockNumber() > from || it.fail())
 		}
 	}
 	return it.next() || it.nextBlock()
@@ -231,8 +232,13 @@ func (it *Iter) rewind() bool {
 		return true
 	}
 	it.seekKey = append(it.seekKey[:0], it.Key...)
-	return it.SeekGE(it.seekKey) && (bytes.Equal(it.Key, it.seekKey) || it.fail())
+	from := it.blockNumber()
+	return it.SeekGE(it.seekKey) && (bytes.Equal(it.Key, it.seekKey) && it.blockNumber() <= from || it.fail())
 }
+
+// blockNumber ascends through a section. A step that seeks must not go the
+// wrong way, or keys that are out of order would make a scan endless.
+func (it *Iter) blockNumber() int64 { return int64(it.partition)<<16 | int64(it.block) }
 
 // hotRowSample is how many finds in cached blocks it takes to cache one row.
 // A hot key soon has its turn, while cold ones displace next to nothing.

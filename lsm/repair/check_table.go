@@ -5,6 +5,8 @@ import (
 	"reflect"
 	"sort"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/stele/stele/internal/base"
 	"github.com/stele/stele/internal/manifest"
 	"github.com/stele/stele/sstable"
@@ -23,6 +25,7 @@ type tableChecker struct {
 
 	section       sstable.Section
 	keys, entries int64
+	digest        uint64 // the sum over the newest version of each key
 	key           []byte
 	version       base.Version
 	probe         sstable.Iter // seeks to what the walk finds
@@ -75,18 +78,35 @@ func (c *tableChecker) run() {
 	t, before := c.table, len(c.Damage)
 	intact := func() bool { return len(c.Damage) == before && !c.stopped() }
 	for c.section = range sstable.SectionCount {
-		c.keys, c.entries = 0, 0
+		c.keys, c.entries, c.digest = 0, 0, 0
 		c.probe.Open(t.Reader, c.section)
 		t.walk(c.section, nil, c)
 		if stats := t.Stats(c.section); intact() && (stats.Keys != c.keys || stats.Entries != c.entries) {
 			c.note(t.Name, damageAt(t.Name, t.DataSize(), "the %v section has %d keys and %d entries and should have %d and %d",
 				c.section, c.keys, c.entries, stats.Keys, stats.Entries))
 		}
+		if intact() && c.note(t.Name, c.probe.CheckIndex()) {
+			c.checkBackward()
+		}
 	}
 	for i, use := range t.Table.Values {
 		if intact() && use.Bytes != c.valueBytes[i] {
 			c.note(t.Name, damageAt(t.Name, t.DataSize(), "the table refers to %d bytes of %v and says %d", c.valueBytes[i], use.ID, use.Bytes))
 		}
+	}
+}
+
+func digest(e *base.Entry) uint64 {
+	return (xxhash.Sum64(e.Key)+uint64(e.Version))*31 ^ (xxhash.Sum64(e.Value) + uint64(e.Kind))
+}
+
+// checkBackward reads the section from its end, which relies on other fields of a block.
+func (c *tableChecker) checkBackward() {
+	for ok := c.probe.Last(); ok; ok = c.probe.Prev() {
+		c.digest -= digest(&c.probe.Entry)
+	}
+	if t := c.table; c.note(t.Name, c.probe.Err()) && c.digest != 0 {
+		c.note(t.Name, damageAt(t.Name, 0, "the %v section reads differently backward", c.section))
 	}
 }
 
@@ -134,9 +154,10 @@ func (c *tableChecker) keyProblem(it *sstable.Iter) string {
 	if found := c.probe.SeekGE(c.key); c.probe.Err() != nil {
 		c.note(c.table.Name, c.probe.Err())
 		c.probe.Open(c.table.Reader, c.section)
-	} else if !found || !bytes.Equal(c.probe.Key, c.key) || c.probe.Version != it.Version {
+	} else if !found || digest(&c.probe.Entry) != digest(&it.Entry) {
 		return "is not found by a seek"
 	}
+	c.digest += digest(&it.Entry)
 	isBound := c.section == sstable.Ranges
 	for _, u := range c.uses {
 		// Readers of a whole table do not look at its bounds.
