@@ -4,11 +4,12 @@ import (
 	"bytes"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/stele/stele/lsm"
 )
 
-// The operations in this file reach what small, random ones never do. Each removes
+// The operations in this file reach what small, random ones seldom do. Each removes
 // most of what it adds, so that the operations after it stay quick.
 
 // crowd fills a tree with enough keys to split memtable nodes, and deletes them.
@@ -85,4 +86,44 @@ func (p *Player) rollManifest() {
 	if t := p.trees[name]; t != nil {
 		p.editTrees([]string{name}, nil, func() ([]*lsm.Tree, error) { return nil, p.db.DropTrees(t) })
 	}
+}
+
+// outliveHistory has a compaction drop versions that the flush had to keep. Reads of
+// them must then be refused, and never answered from what is left.
+func (p *Player) outliveHistory() {
+	names, handles := p.someTrees(func(t tree) bool { return t.spec.History > 0 })
+	if names == nil {
+		return
+	}
+	model := p.state()[names[0]]
+	for range 4 {
+		p.commitBatch([]mutation{p.mutation(model), {set, names[0], p.rowsIn(model)[0], p.value()}}, lsm.Unsynced)
+		p.moveClock(2 * tick)
+	}
+	p.flush()
+	p.moveClock(model.spec.History - time.Duration(p.IntN(10))*tick)
+	p.didWrite(handles[0].Compact(nil, nil))
+	for _, then := range p.pasts[max(0, len(p.pasts)-10):] {
+		s := p.snapshotAt(then)
+		if v, known := p.viewAt(s, model); known {
+			p.scanView(v)
+		}
+		p.check(s.Close())
+	}
+}
+
+// mergeOntoExpired has an idle file meet the expiry filter while a merge in memory needs its key.
+func (p *Player) mergeOntoExpired() {
+	names, handles := p.someTrees(func(t tree) bool { return string(t.spec.Settings) == expiryOn })
+	if names == nil {
+		return
+	}
+	key := p.keyIn(p.state()[names[0]])
+	p.commitBatch([]mutation{{set, names[0], key, string(expiredMarker)}}, lsm.Unsynced)
+	p.flush()
+	p.commitBatch([]mutation{{merge, names[0], key, "+"}}, lsm.Unsynced)
+	p.readTree(p.state()[names[0]], handles[0])
+	p.moveClock(25 * time.Hour)
+	p.waitIdle()
+	p.readTree(p.state()[names[0]], handles[0])
 }

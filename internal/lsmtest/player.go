@@ -113,6 +113,8 @@ func (p *Player) operations() []operation {
 		{"huge value", 1, p.writeHugeValue},
 		{"sync in a row", 1, p.syncInARow},
 		{"roll manifest", 1, p.rollManifest},
+		{"outlive history", 2, p.outliveHistory},
+		{"merge onto expired", 2, p.mergeOntoExpired},
 	}
 	if p.disk == nil {
 		return anywhere

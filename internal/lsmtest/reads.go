@@ -57,15 +57,28 @@ type view struct {
 func (p *Player) anyView() view {
 	model, t := p.anyTree()
 	if len(p.snapshots) > 0 && oneIn(p, 2) {
-		s := pick(p, p.snapshots...)
-		if old, known := s.state.earlier(model); known {
-			p.tracef("in %q at version %d", model.spec.Name, s.Version())
-			horizon := p.latest + int64(tick-model.spec.History)
-			return view{reader: snapshotReader{s.Snapshot, t}, model: old, mayBeTooOld: s.isPast && int64(s.Version()) < horizon}
+		if v, known := p.viewAt(pick(p, p.snapshots...), model); known {
+			return v
 		}
 	}
 	p.tracef("in %q", model.spec.Name)
 	return view{reader: t, model: model, isPresent: true}
+}
+
+func (p *Player) viewAt(s snapshot, model tree) (view, bool) {
+	p.tracef("in %q at version %d", model.spec.Name, s.Version())
+	old, known := s.state.earlier(model)
+	horizon := p.latest + int64(tick-model.spec.History)
+	return view{
+		reader: snapshotReader{s.Snapshot, p.trees[model.spec.Name]}, model: old,
+		mayBeTooOld: s.isPast && int64(s.Version()) < horizon,
+	}, known
+}
+
+func (p *Player) snapshotAt(then past) snapshot {
+	s, err := p.db.SnapshotAt(then.version)
+	p.check(err)
+	return snapshot{s, then.state, true}
 }
 
 func (p *Player) didReadFrom(v view, err error) bool {
@@ -87,9 +100,7 @@ func (p *Player) toggleSnapshot() {
 		if now := lsm.Version(p.now.Load()); now > p.versionNow() && oneIn(p, 4) {
 			then = past{now, *p.timeline.present()} // no later commit may come before it
 		}
-		opened, err := p.db.SnapshotAt(then.version)
-		p.check(err)
-		s = snapshot{opened, then.state, true}
+		s = p.snapshotAt(then)
 	} else {
 		s.Snapshot = p.db.NewSnapshot()
 	}
@@ -159,9 +170,12 @@ func (p *Player) newIter(v *view) *lsm.Iter {
 func (p *Player) scan() {
 	if oneIn(p, 4) {
 		p.readTree(p.anyTree())
-		return
+	} else {
+		p.scanView(p.anyView())
 	}
-	v := p.anyView()
+}
+
+func (p *Player) scanView(v view) {
 	got, err := collect(p.newIter(&v), oneIn(p, 2))
 	if p.didReadFrom(v, err) {
 		p.check(v.model.admits(got))
