@@ -83,6 +83,9 @@ func (c *cover) find(key []byte, at Version, backward bool) error {
 	if !backward {
 		c.edge = append(c.edge[:0], span.Upper...)
 	}
+	if c.slice != nil && c.err() == nil && !c.holds(key, backward) { // a walk would never pass it
+		return &CorruptError{File: c.slice.table.name, Reason: "the deleted ranges are out of order"}
+	}
 	return c.err()
 }
 

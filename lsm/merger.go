@@ -82,7 +82,7 @@ func (m *merger) seek(key []byte, backward bool) bool {
 	for _, c := range m.covers {
 		c.known = false
 	}
-	return m.reseek(key, func(*source) bool { return true })
+	return m.moveEach(func(s *source) bool { return s.seek(key, backward) })
 }
 
 // skip moves the sources that c hides past the range that it is on.
@@ -90,13 +90,14 @@ func (m *merger) skip(c *cover) bool {
 	if len(c.edge) == 0 { // the range reaches back to the empty key
 		return m.advance()
 	}
-	return m.reseek(c.edge, func(s *source) bool { return s.rank > c.rank && c.holds(s.entry.Key, m.backward) })
+	return m.moveEach(func(s *source) bool {
+		return s.rank <= c.rank || !c.holds(s.entry.Key, m.backward) || s.skipTo(c.edge, m.backward)
+	})
 }
 
-func (m *merger) reseek(key []byte, chosen func(*source) bool) bool {
+func (m *merger) moveEach(move func(*source) bool) bool {
 	for i := len(m.active) - 1; i >= 0; i-- {
-		s := m.active[i]
-		m.place(i, !chosen(s) || m.backward && s.seekLT(key) || !m.backward && s.seekGE(key))
+		m.place(i, move(m.active[i]))
 	}
 	return len(m.active) > 0 && m.err == nil
 }

@@ -34,7 +34,8 @@ type source struct {
 
 	scope   *scope
 	section sstable.Section
-	index   int // of slice
+	index   int   // of slice
+	place   int64 // in table, of the current key's newest version; kept only going backward
 	memory  memtable.Iter
 }
 
@@ -43,6 +44,26 @@ func (s *source) tableFile() *tableFile {
 		return nil
 	}
 	return s.slice.table
+}
+
+func (s *source) seek(key []byte, backward bool) bool {
+	return backward && s.seekLT(key) || !backward && s.seekGE(key)
+}
+
+// skipTo is a seek that must get further.
+func (s *source) skipTo(key []byte, backward bool) bool {
+	slice, from := s.slice, s.table.Place()
+	ok := s.seek(key, backward)
+	return ok && (s.run == nil || s.slice != slice || s.hasPassed(from, backward))
+}
+
+// hasPassed fails the source unless its table is beyond a place. Keys that are
+// out of order could otherwise make a scan endless.
+func (s *source) hasPassed(from int64, backward bool) bool {
+	if s.place = s.table.Place(); s.place == from || s.place < from != backward {
+		s.scope.err = &CorruptError{File: s.slice.table.name, Reason: "the keys are out of order"}
+	}
+	return s.scope.err == nil
 }
 
 func (s *source) seekGE(key []byte) bool {
@@ -84,7 +105,7 @@ func (s *source) prev() bool {
 		return s.memory.Prev()
 	}
 	if s.table.Prev() && (!s.slice.isTrimmed() || s.slice.Contains(s.entry.Key)) {
-		return true
+		return s.hasPassed(s.place, true)
 	}
 	return s.healthy() && s.backwardFrom(s.index-1, nil)
 }
@@ -133,6 +154,7 @@ func (s *source) backwardFrom(i int, key []byte) bool {
 			below = key
 		}
 		if s.table.SeekLT(below) && s.slice.Contains(s.entry.Key) {
+			s.place = s.table.Place()
 			return true
 		}
 		s.healthy()

@@ -200,8 +200,8 @@ func (it *Iter) skipVersions() bool {
 	for it.hasOlder {
 		if !it.next() {
 			it.seekKey = append(append(it.seekKey[:0], it.Key...), 0)
-			from := it.blockNumber()
-			return it.SeekGE(it.seekKey) && (it.blockNumber() > from || it.fail())
+			from := it.Place()
+			return it.SeekGE(it.seekKey) && (it.Place() > from || it.fail())
 		}
 	}
 	return it.next() || it.nextBlock()
@@ -232,13 +232,15 @@ func (it *Iter) rewind() bool {
 		return true
 	}
 	it.seekKey = append(it.seekKey[:0], it.Key...)
-	from := it.blockNumber()
-	return it.SeekGE(it.seekKey) && (bytes.Equal(it.Key, it.seekKey) && it.blockNumber() <= from || it.fail())
+	from := it.Place()
+	return it.SeekGE(it.seekKey) && (bytes.Equal(it.Key, it.seekKey) && it.Place() <= from || it.fail())
 }
 
-// blockNumber ascends through a section. A step that seeks must not go the
+// Place ascends through a section. A step that seeks must not go the
 // wrong way, or keys that are out of order would make a scan endless.
-func (it *Iter) blockNumber() int64 { return int64(it.partition)<<16 | int64(it.block) }
+func (it *Iter) Place() int64 {
+	return int64(it.partition)<<32 | int64(it.block)<<16 | int64(it.blockIter.index)
+}
 
 // hotRowSample is how many finds in cached blocks it takes to cache one row.
 // A hot key soon has its turn, while cold ones displace next to nothing.
