@@ -154,6 +154,15 @@ type ValueUse struct {
 	Bytes    int64       `json:"bytes"`
 }
 
+// isPlausible keeps the sums and ratios of compaction meaningful.
+func (t *Table) isPlausible() bool {
+	const maxSize = 1 << 48
+	within := func(n, limit int64) bool { return n >= 0 && n <= limit }
+	return within(t.Size, maxSize) && within(t.Keys, maxSize) && within(t.Deletes, t.Keys) &&
+		within(t.History, maxSize) && within(t.Ranges, t.Size) &&
+		!slices.ContainsFunc(t.Values, func(use ValueUse) bool { return !within(use.FileSize, maxSize) || !within(use.Bytes, maxSize) })
+}
+
 // validate checks what the engine relies on without checking again.
 func (e *Edit) validate() error {
 	for _, t := range e.Put {
@@ -168,6 +177,9 @@ func (e *Edit) validate() error {
 				if s.Table == nil || len(s.Upper) == 0 || s.IsEmpty() || !t.Covers(s.Span) ||
 					j > 0 && bytes.Compare(s.Lower, run.Slices[j-1].Upper) < 0 {
 					return fmt.Errorf("tree %q has a slice with bad bounds", t.Name)
+				}
+				if s.Share <= 0 || s.Share > 1 || !s.Table.isPlausible() {
+					return fmt.Errorf("tree %q has a table with impossible sizes", t.Name)
 				}
 			}
 		}

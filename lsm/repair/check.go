@@ -147,7 +147,7 @@ func (c *checker) checkTrees() map[base.FileID][]use {
 				s := &run.Slices[j]
 				id := s.Table.ID
 				uses[id] = append(uses[id], use{Slice: s, older: t.Runs[i+1:], prefix: behavior.Prefix})
-				if s.Share <= 0 || s.Share > 1 || s.Table.MaxVersion > c.state.LastVersion || !reflect.DeepEqual(s.Table, uses[id][0].Table) {
+				if s.Table.MaxVersion > c.state.LastVersion || !reflect.DeepEqual(s.Table, uses[id][0].Table) {
 					c.note(path, fmt.Errorf("tree %q describes table %v wrongly", t.Name, id))
 				}
 			}
