@@ -83,7 +83,7 @@ func (s *crashSweep) cutPowerEverywhere(p *lsmtest.Player) {
 func TestCrashSweep(t *testing.T) {
 	t.Parallel()
 	sweep := crashSweep{points: map[string]int{}}
-	complete := lsmtest.EachSeed(t, 2, func(seed uint64) {
+	complete := lsmtest.EachSeed(t, 3, func(seed uint64) {
 		sweep.rng, sweep.sample = rand.New(rand.NewPCG(seed, 1)), lsmtest.NewSample(seed, 20)
 		p := lsmtest.NewPlayer(t, lsmtest.Seeded(seed), lsmtest.Config{Disk: simdisk.New(seed), OnBoot: sweep.crashEverywhere})
 		p.Do("create trees", "create trees")
