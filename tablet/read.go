@@ -30,8 +30,11 @@ func (s *Store) ReadRowsEncoded(ctx context.Context, req *bigtablepb.ReadRowsReq
 	return s.scan(ctx, req, nil, encoded(send))
 }
 
-// Spool builds a response outside memory.
+// Spool keeps a read of large rows within a budget of memory.
 type Spool interface {
+	// Reserve waits until a value of that size may be loaded. The read lets go
+	// of it before it next sends.
+	Reserve(valueSize int) error
 	// Spool adds bytes in wire form to the start of a response.
 	Spool(wire []byte) error
 	// SendSpooled sends those bytes and then rest, as one message.

@@ -87,7 +87,7 @@ func (s *Store) scan(ctx context.Context, req *bigtablepb.ReadRowsRequest, spool
 	sc := scanners.Get().(*scanner)
 	defer sc.release()
 	sc.ctx, sc.req, sc.data, sc.deliver, sc.tally = ctx, req, t.data, deliver, tally{pauseAt: pauseCells}
-	sc.spool, sc.encoder.Spool = spool, spool
+	sc.spool, sc.encoder.Spool, sc.reader.Memory = spool, spool, spool
 	sc.reader.Reset(ctx, f)
 	for _, span := range spans {
 		if err := sc.readSpan(span); err != nil {
@@ -105,7 +105,7 @@ func (s *Store) scan(ctx context.Context, req *bigtablepb.ReadRowsRequest, spool
 
 func (sc *scanner) release() {
 	sc.ctx, sc.req, sc.data, sc.deliver = nil, nil, nil, nil
-	sc.spool, sc.encoder.Spool = nil, nil
+	sc.spool, sc.encoder.Spool, sc.reader.Memory = nil, nil, nil
 	sc.reader.Reset(context.Background(), nil)
 	sc.encoder.Reset()
 	sc.resp.Reset()

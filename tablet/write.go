@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	statuspb "google.golang.org/genproto/googleapis/rpc/status"
@@ -42,7 +43,14 @@ type entry interface {
 	GetIdempotency() *bigtablepb.Idempotency
 }
 
-func (s *Store) parseEntry(families *schema.Schema, e entry) (w rowWrite, err error) {
+var parsers = sync.Pool{New: func() any { return new(mutation.Parser) }}
+
+func releaseParser(p *mutation.Parser) {
+	p.Reset()
+	parsers.Put(p)
+}
+
+func (s *Store) parseEntry(parser *mutation.Parser, families *schema.Schema, e entry) (w rowWrite, err error) {
 	if len(e.GetMutations()) == 0 {
 		return w, refuse.Invalid("no mutations given")
 	}
@@ -50,7 +58,7 @@ func (s *Store) parseEntry(families *schema.Schema, e entry) (w rowWrite, err er
 	if e.GetIdempotency() != nil && len(token) < minTokenSize {
 		return w, refuse.Invalid("idempotency token of %d bytes is below the minimum of %d", len(token), minTokenSize)
 	}
-	if w.Row, err = mutation.Parse(families, e.GetRowKey(), e.GetMutations()); err != nil || !w.Aggregates || token == nil {
+	if w.Row, err = parser.Parse(families, e.GetRowKey(), e.GetMutations()); err != nil || !w.Aggregates || token == nil {
 		return w, err
 	}
 	w.token = cell.AppendToken(cell.AppendRow(nil, w.Key), token)
@@ -66,8 +74,10 @@ func (s *Store) MutateRow(ctx context.Context, req *bigtablepb.MutateRowRequest)
 		return nil, err
 	}
 	families := t.schema.Load()
+	parser := parsers.Get().(*mutation.Parser)
+	defer releaseParser(parser)
 	var rows [1]rowWrite
-	if rows[0], err = s.parseEntry(families, req); err != nil {
+	if rows[0], err = s.parseEntry(parser, families, req); err != nil {
 		return nil, err
 	}
 	if err := s.write(ctx, t, families, rows[:]); err != nil {
@@ -97,9 +107,11 @@ func (s *Store) MutateRows(ctx context.Context, req *bigtablepb.MutateRowsReques
 		return err
 	}
 	families := t.schema.Load()
+	parser := parsers.Get().(*mutation.Parser)
+	defer releaseParser(parser)
 	rows := make([]rowWrite, len(entries))
 	for i, e := range entries {
-		if rows[i], err = s.parseEntry(families, e); err == nil {
+		if rows[i], err = s.parseEntry(parser, families, e); err == nil {
 			continue
 		}
 		if err = refuse.In(err, "entry %d", i); status.Code(err) != codes.NotFound {

@@ -15,6 +15,8 @@ const (
 	missesBeforeSeek = 4
 	// pollEvery is how many units of work pass between looks at the context.
 	pollEvery = 1024
+	// largeValue is the size from which a value is worth asking memory for.
+	largeValue = 256 << 10
 )
 
 // stamp tells one row, pass or column that a Reader has met from all the others.
@@ -38,10 +40,17 @@ type Output interface {
 	Add(r *Reader, c *Cell) bool
 }
 
+// Memory admits large values.
+type Memory interface {
+	Reserve(valueSize int) error
+}
+
 // Reader runs a filter over rows. Its zero value is ready for Reset.
 type Reader struct {
 	// Seen counts the stored cells that have been looked at.
 	Seen int64
+	// Memory, if set, is asked before a large value is loaded.
+	Memory Memory
 
 	ctx    context.Context
 	filter *Filter
@@ -211,6 +220,12 @@ func (r *Reader) emit(copies []variant, out Output) bool {
 // valueOf loads the value only now, since a large one lies in another file.
 func (r *Reader) valueOf(v variant) []byte {
 	if v.stripped {
+		return nil
+	}
+	if r.Memory != nil && r.err == nil && r.it.ValueSize() >= largeValue {
+		r.err = r.Memory.Reserve(r.it.ValueSize())
+	}
+	if r.err != nil {
 		return nil
 	}
 	return r.it.Value()

@@ -60,15 +60,42 @@ func CheckCount(n int) error {
 	return nil
 }
 
+// Parser lends its rows memory that the next request uses again. The zero value is ready.
+type Parser struct{ steps []step }
+
+// maxKeptSteps bounds the memory that outlives a request.
+const maxKeptSteps = 1 << 13
+
+// Reset ends the life of the rows parsed so far.
+func (p *Parser) Reset() {
+	clear(p.steps)
+	if p.steps = p.steps[:0]; cap(p.steps) > maxKeptSteps {
+		p.steps = nil
+	}
+}
+
+func (p *Parser) take(n int) []step {
+	if cap(p.steps)-len(p.steps) < n {
+		p.steps = make([]step, 0, max(n, min(2*cap(p.steps), maxKeptSteps)))
+	}
+	p.steps = p.steps[:len(p.steps)+n]
+	return p.steps[len(p.steps)-n:]
+}
+
 // Parse checks every mutation of a row; there may be none.
 func Parse(s *schema.Schema, key []byte, mutations []*bigtablepb.Mutation) (Row, error) {
+	return new(Parser).Parse(s, key, mutations)
+}
+
+// Parse is the function Parse, for a row that lasts until Reset.
+func (p *Parser) Parse(s *schema.Schema, key []byte, mutations []*bigtablepb.Mutation) (Row, error) {
 	if err := rowset.CheckKey(key); err != nil {
 		return Row{}, err
 	}
 	if err := CheckCount(len(mutations)); err != nil {
 		return Row{}, err
 	}
-	row := Row{Key: key, steps: make([]step, len(mutations))}
+	row := Row{Key: key, steps: p.take(len(mutations))}
 	payload := 0
 	for i, mutation := range mutations {
 		step := &row.steps[i]
