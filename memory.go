@@ -6,7 +6,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/stele/stele/internal/vfs"
 	"github.com/stele/stele/lsm"
 )
 
@@ -21,9 +20,9 @@ const (
 	// programSize is the part of memory that the executable's own pages take.
 	programSize = 24 << 20
 	// maxMemtable bounds the log that is replayed after a crash.
-	maxMemtable = 64 << 20
+	maxMemtable = 128 << 20
 	// gcPercent is high because little of the heap lives longer than a call.
-	gcPercent = 800
+	gcPercent = 300
 )
 
 // TuneRuntime keeps the Go heap to its part of memory, the value given as
@@ -34,15 +33,16 @@ func TuneRuntime(memory int64) {
 	debug.SetGCPercent(gcPercent)
 }
 
-func heapSize(memory int64) int64 { return memory / 16 * 7 }
+func heapSize(memory int64) int64 { return memory/16*5 + 16<<20 }
 
 func (o Options) forEngine() (lsm.Options, error) {
 	if o.Memory < MinMemory {
 		return lsm.Options{}, fmt.Errorf("%w: memory of %d bytes is below the minimum of %s", lsm.ErrInvalid, o.Memory, humanize.IBytes(MinMemory))
 	}
 	memtable := min(o.Memory/12, maxMemtable)
+	spare := o.Memory / 8 // a large request can overfill each memtable by a sixteenth
 	engine := lsm.Options{
-		CacheSize:    o.Memory - heapSize(o.Memory) - 2*memtable - programSize,
+		CacheSize:    o.Memory - heapSize(o.Memory) - 2*memtable - programSize - spare,
 		MemtableSize: memtable,
 		InMemory:     o.InMemory,
 		ReadOnly:     o.ReadOnly,
@@ -50,16 +50,7 @@ func (o Options) forEngine() (lsm.Options, error) {
 		Logger:       o.Logger,
 	}
 	if !o.InMemory {
-		engine.FS = unmapped{}
+		engine.FS, engine.DirectReads = splitReads{}, true
 	}
 	return engine, nil
-}
-
-// unmapped reads files with system calls. Mapped pages would count as the
-// process's memory and grow with the data; direct reads would give up the page
-// cache. A call costs little beside the RPC that causes it.
-type unmapped struct{ vfs.OS }
-
-func (disk unmapped) Open(path string, _ vfs.Access) (vfs.File, error) {
-	return disk.OS.Open(path, vfs.Buffered)
 }

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/stele/stele/internal/server/rpc"
+	"github.com/stele/stele/internal/server/writes"
 	"github.com/stele/stele/tablet"
 )
 
@@ -17,8 +18,8 @@ func registerBigtable(server *rpc.Server, store *tablet.Store) {
 	server.Register(bigtablepb.File_google_bigtable_v2_bigtable_proto.Services().ByName("Bigtable"), rpc.Handlers{
 		"ReadRows":           readRows(store),
 		"SampleRowKeys":      rpc.Streaming(store.SampleRowKeys),
-		"MutateRows":         rpc.Streaming(store.MutateRows),
-		"MutateRow":          rpc.Unary(store.MutateRow),
+		"MutateRows":         writes.MutateRows(store.MutateRows),
+		"MutateRow":          writes.MutateRow(store.MutateRow),
 		"CheckAndMutateRow":  rpc.Unary(store.CheckAndMutateRow),
 		"ReadModifyWriteRow": rpc.Unary(store.ReadModifyWriteRow),
 		"PingAndWarm":        rpc.Unary(store.PingAndWarm),

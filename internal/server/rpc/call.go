@@ -46,8 +46,9 @@ type Call struct {
 	server *Server
 	stream grpc.ServerStream
 
-	requestCost   int64
-	request, read reservation
+	received                *[]byte // the request in wire form
+	requestCost             int64
+	arriving, request, read reservation
 
 	// These are here so that they cost no allocation.
 	header [5]byte
@@ -70,8 +71,19 @@ func (c *Call) AdmitRead(lookup bool) (err error) {
 		from = &limits.lookups
 	}
 	// Writes must never wait for a slow reader.
-	c.request.release()
+	c.releaseRequest()
 	c.read, err = from.reserve(c.Context(), readCost+c.requestCost, limits.patience)
+	return err
+}
+
+// Reserve waits for the memory to load a stored value, and keeps it until the next Send.
+func (c *Call) Reserve(valueSize int) (err error) {
+	limits := &c.server.limits
+	// The value is held both as stored and as decoded.
+	if cost := min(2*int64(valueSize), limits.running.size); cost > c.request.size {
+		c.releaseRequest()
+		c.request, err = limits.running.reserve(c.Context(), cost, limits.patience)
+	}
 	return err
 }
 
@@ -80,7 +92,7 @@ func (c *Call) Send(resp proto.Message) error { return c.send(nil, resp) }
 
 // send queues one message: the bytes of head, which it frees, and then resp.
 func (c *Call) send(head mem.BufferSlice, resp proto.Message) error {
-	c.request.release()
+	c.releaseRequest()
 	if err := c.awaitSent(); err != nil {
 		head.Free()
 		return err
@@ -89,8 +101,8 @@ func (c *Call) send(head mem.BufferSlice, resp proto.Message) error {
 	var storage *[]byte
 	var pool mem.BufferPool = &buffers
 	switch {
-	case size > streamWindow || head != nil:
-		storage, c.sent = buffers.Get(max(size, streamWindow)), make(chan struct{})
+	case size > smallMessage || head != nil:
+		storage, c.sent = buffers.Get(max(size, smallMessage)), make(chan struct{})
 		pool = notifyingPool{&buffers, c.sent}
 	case mem.IsBelowBufferPoolingThreshold(size):
 		small := make([]byte, size)
@@ -108,6 +120,11 @@ func (c *Call) send(head mem.BufferSlice, resp proto.Message) error {
 	return c.stream.SendMsg(&c.wire)
 }
 
+func (c *Call) releaseRequest() {
+	c.arriving.release()
+	c.request.release()
+}
+
 func (c *Call) awaitSent() error {
 	if c.sent == nil {
 		return nil
@@ -123,7 +140,8 @@ func (c *Call) awaitSent() error {
 
 // finish keeps the call's share of memory until its last response has left.
 func (c *Call) finish() {
-	c.request.release()
+	c.releaseRequest()
+	c.dropWire()
 	c.spool.discard()
 	_ = c.awaitSent() // it fails only when nobody is listening
 	c.read.release()

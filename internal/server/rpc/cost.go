@@ -60,6 +60,9 @@ func buildShape(message protoreflect.MessageDescriptor, built map[protoreflect.F
 	built[message.FullName()] = s
 	for i := range message.Fields().Len() {
 		field := message.Fields().Get(i)
+		if field.Message() == nil && !field.IsList() {
+			continue
+		}
 		for len(s.fields) <= int(field.Number()) {
 			s.fields = append(s.fields, fieldShape{})
 		}
@@ -75,7 +78,7 @@ func buildShape(message protoreflect.MessageDescriptor, built map[protoreflect.F
 // count returns at least the number of messages and list items that decoding
 // wire makes, or some number above maxElements.
 func (s *shape) count(wire []byte, depth int) (elements int) {
-	for len(wire) > 0 && elements <= maxElements && depth > 0 {
+	for len(s.fields) > 0 && len(wire) > 0 && elements <= maxElements && depth > 0 {
 		number, kind, n := protowire.ConsumeTag(wire)
 		if n < 0 {
 			break

@@ -13,6 +13,7 @@ import (
 const (
 	// maxRequestSize is the most that Google's services accept.
 	maxRequestSize = 256 << 20
+	fullMemory     = 2 << 30
 	// readCost is the most that a read holds: the rows that it is gathering, and
 	// the response that the transport is sending.
 	readCost = 2 << 20
@@ -20,25 +21,34 @@ const (
 	defaultPatience = 30 * time.Second
 )
 
-// limits are the shares of memory that calls wait for. A call that holds one
-// budget waits only for a later one, so none waits in a circle.
+// limits are the shares of memory that calls wait for. None waits in a circle: a
+// call that holds a part of running waits for no other budget.
 type limits struct {
 	requestSize int
 	streams     uint32 // on one connection
+	window      int32  // how much of a request a client may send before it is admitted
 	patience    time.Duration
 
-	arriving, decoded budget
+	arriving, running budget
 	// Lookups have a share of their own, so that slow scans cannot starve them.
 	lookups, scans budget
 }
 
 func newLimits(memory int64) limits {
+	window := min(max(memory>>13, 64<<10), 256<<10)
+	// A large cell is copied for the log, the memtable, a flush and a compaction.
+	// From fullMemory on, taking what Google takes counts for more than the bound.
+	requestSize := maxRequestSize
+	if memory < fullMemory {
+		requestSize = int(memory / 16)
+	}
 	return limits{
-		requestSize: int(min(memory/8, maxRequestSize)),
-		streams:     uint32(min(max(memory/16/streamWindow, 128), 4096)),
+		window:      int32(window),
+		requestSize: requestSize,
+		streams:     uint32(min(max(memory/16/window, 128), 4096)),
 		patience:    defaultPatience,
 		arriving:    newBudget("arriving requests", memory/32),
-		decoded:     newBudget("running requests", memory/16),
+		running:     newBudget("running requests", memory/16),
 		lookups:     newBudget("lookups", memory/16),
 		scans:       newBudget("scans", memory/8),
 	}
@@ -75,7 +85,7 @@ func (b *budget) reserve(ctx context.Context, size int64, patience time.Duration
 		return reservation{b, size}, nil
 	case ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded):
 		return reservation{}, status.Errorf(codes.Unavailable,
-			"the call has not run: other %s held their whole share of --memory for %v", b.use, patience)
+			"nothing was changed: other %s held their whole share of --memory for %v", b.use, patience)
 	}
 	return reservation{}, status.FromContextError(err).Err()
 }

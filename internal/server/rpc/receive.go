@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
 const (
@@ -31,6 +32,12 @@ type transportStream interface {
 
 // Receive reads the call's one request, waiting first for the memory that it takes.
 func (c *Call) Receive(req proto.Message) error {
+	defer c.dropWire()
+	return c.ReceiveWith(req, func(wire []byte) error { return Merge(wire, req) })
+}
+
+// ReceiveWith is Receive with another decoder, whose bytes last until the handler returns.
+func (c *Call) ReceiveWith(req proto.Message, decode func(wire []byte) error) error {
 	stream, ok := grpc.ServerTransportStreamFromContext(c.Context()).(transportStream)
 	if !ok {
 		return status.Errorf(codes.Internal, "Stele cannot read requests with grpc-go %s", grpc.Version)
@@ -40,40 +47,53 @@ func (c *Call) Receive(req proto.Message) error {
 		return err
 	}
 	if size > smallRequest {
-		return c.receiveLarge(stream, size, req)
+		err = c.readLarge(stream, size, req.ProtoReflect().Descriptor())
+	} else {
+		err = c.readBody(stream, size, func() {})
 	}
-	frames, err := stream.Read(size)
 	if err != nil {
-		return cutShort(err)
-	}
-	wire := frames.MaterializeToBuffer(&buffers)
-	frames.Free()
-	defer wire.Free()
-	if err := c.readEnd(stream); err != nil {
 		return err
 	}
-	return unmarshal(wire.ReadOnlyData(), req)
+	if err := decode(*c.received); err != nil {
+		return status.Errorf(codes.InvalidArgument, "the request is not a valid %s: %v", req.ProtoReflect().Descriptor().Name(), err)
+	}
+	return nil
 }
 
-func (c *Call) receiveLarge(stream transportStream, size int, req proto.Message) error {
+// Merge decodes wire into a message, keeping the fields that it has.
+func Merge(wire []byte, into proto.Message) error {
+	return proto.UnmarshalOptions{Merge: true, RecursionLimit: maxDepth}.Unmarshal(wire, into)
+}
+
+func (c *Call) dropWire() {
+	if c.received != nil {
+		buffers.Put(c.received)
+		c.received = nil
+	}
+}
+
+func (c *Call) readLarge(stream transportStream, size int, message protoreflect.MessageDescriptor) (err error) {
 	limits := &c.server.limits
-	arriving, err := limits.arriving.reserve(c.Context(), int64(size), limits.patience)
-	if err != nil {
+	if c.arriving, err = limits.arriving.reserve(c.Context(), int64(size), limits.patience); err != nil {
 		return err
 	}
-	defer arriving.release()
-	wire := buffers.Get(size)
-	defer buffers.Put(wire)
-	if err := c.readBody(stream, *wire); err != nil {
+	// A client that stalls loses its call, since others are waiting for the memory.
+	stalled := time.AfterFunc(limits.patience, func() {
+		// This fails only if the stream has ended already.
+		_ = stream.WriteStatus(status.Newf(codes.DeadlineExceeded, "the request stopped arriving for %v", limits.patience))
+	})
+	err = c.readBody(stream, size, func() { stalled.Reset(limits.patience) })
+	if stalled.Stop(); err != nil {
 		return err
 	}
-	if c.requestCost, err = decodedCost(*wire, req.ProtoReflect().Descriptor()); err != nil {
+	if c.requestCost, err = decodedCost(*c.received, message); err != nil {
 		return err
 	}
-	if c.request, err = limits.decoded.reserve(c.Context(), c.requestCost, limits.patience); err != nil {
-		return err
+	c.request, err = limits.running.reserve(c.Context(), c.requestCost, limits.patience)
+	if c.requestCost <= limits.running.size {
+		c.arriving.release() // or else there is no room for the next to arrive meanwhile
 	}
-	return unmarshal(*wire, req)
+	return err
 }
 
 func (c *Call) readHeader(stream transportStream) (size int, err error) {
@@ -88,28 +108,20 @@ func (c *Call) readHeader(stream transportStream) (size int, err error) {
 		return 0, status.Errorf(codes.ResourceExhausted, "request of %d bytes is over the limit of %s", length, humanize.IBytes(maxRequestSize))
 	case length > limit:
 		return 0, status.Errorf(codes.ResourceExhausted,
-			"request of %d bytes is over the limit of %s, an eighth of the server's --memory", length, humanize.IBytes(limit))
+			"request of %d bytes is over the limit of %s, a sixteenth of the server's --memory", length, humanize.IBytes(limit))
 	}
 	return int(length), nil
 }
 
-// readBody fills wire. It ends the call of a client that stalls, since others
-// are waiting for the memory.
-func (c *Call) readBody(stream transportStream, wire []byte) error {
-	patience := c.server.limits.patience
-	stalled := time.AfterFunc(patience, func() {
-		// This fails only if the stream has ended already.
-		_ = stream.WriteStatus(status.Newf(codes.DeadlineExceeded, "the request stopped arriving for %v", patience))
-	})
-	defer stalled.Stop()
-	for len(wire) > 0 {
-		frames, err := stream.Read(min(len(wire), pieceSize))
+func (c *Call) readBody(stream transportStream, size int, progress func()) error {
+	c.received = buffers.Get(size)
+	for rest := *c.received; len(rest) > 0; progress() {
+		frames, err := stream.Read(min(len(rest), pieceSize))
 		if err != nil {
 			return cutShort(err)
 		}
-		wire = wire[frames.CopyTo(wire):]
+		rest = rest[frames.CopyTo(rest):]
 		frames.Free()
-		stalled.Reset(patience)
 	}
 	return c.readEnd(stream)
 }
@@ -130,11 +142,4 @@ func cutShort(err error) error {
 		return status.Error(codes.InvalidArgument, "the call ended before a whole request had arrived")
 	}
 	return err
-}
-
-func unmarshal(wire []byte, req proto.Message) error {
-	if err := (proto.UnmarshalOptions{Merge: true, RecursionLimit: maxDepth}).Unmarshal(wire, req); err != nil {
-		return status.Errorf(codes.InvalidArgument, "the request is not a valid %s: %v", req.ProtoReflect().Descriptor().Name(), err)
-	}
-	return nil
 }

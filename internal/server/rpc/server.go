@@ -22,8 +22,9 @@ import (
 )
 
 const (
-	// streamWindow is how much of a request a client may send before it is admitted.
-	streamWindow     = 64 << 10
+	// smallMessage is the size up to which a message is not worth waiting for.
+	smallMessage     = 64 << 10
+	readBuffer       = 128 << 10
 	connectionWindow = 16 << 20
 	// streamWorkers keep their grown stacks from one call to the next.
 	streamWorkers = 64
@@ -52,10 +53,11 @@ func NewServer(config Config) *Server {
 		grpc.ForceServerCodecV2(passthrough{encoding.GetCodecV2(protocodec.Name)}),
 		experimental.BufferPool(&buffers),
 		// This binds only the services that are registered the ordinary way, such as health.
-		grpc.MaxRecvMsgSize(streamWindow),
-		grpc.MaxHeaderListSize(streamWindow),
+		grpc.MaxRecvMsgSize(smallMessage),
+		grpc.MaxHeaderListSize(smallMessage),
 		grpc.MaxConcurrentStreams(s.limits.streams),
-		grpc.StaticStreamWindowSize(streamWindow),
+		grpc.StaticStreamWindowSize(s.limits.window),
+		grpc.ReadBufferSize(readBuffer),
 		grpc.StaticConnWindowSize(connectionWindow),
 		grpc.NumStreamWorkers(streamWorkers),
 		grpc.WaitForHandlers(true),

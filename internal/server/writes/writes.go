@@ -1,0 +1,40 @@
+// Package writes decodes Bigtable's two write requests without copying or
+// allocating for each cell. The protobuf library takes longer over a bulk write
+// than the engine does.
+package writes
+
+import (
+	"context"
+
+	"cloud.google.com/go/bigtable/apiv2/bigtablepb"
+
+	"github.com/stele/stele/internal/server/rpc"
+)
+
+// MutateRow is [rpc.Unary] for a function that keeps no part of its request.
+func MutateRow(serve func(context.Context, *bigtablepb.MutateRowRequest) (*bigtablepb.MutateRowResponse, error)) rpc.Handler {
+	return func(call *rpc.Call) error {
+		req, decoder := &bigtablepb.MutateRowRequest{}, NewDecoder()
+		defer decoder.Release()
+		if err := call.ReceiveWith(req, func(wire []byte) error { return decoder.MutateRow(wire, req) }); err != nil {
+			return err
+		}
+		resp, err := serve(call.Context(), req)
+		if err != nil {
+			return err
+		}
+		return call.Send(resp)
+	}
+}
+
+// MutateRows is [rpc.Streaming] for a function that keeps no part of its request.
+func MutateRows(serve func(context.Context, *bigtablepb.MutateRowsRequest, func(*bigtablepb.MutateRowsResponse) error) error) rpc.Handler {
+	return func(call *rpc.Call) error {
+		req, decoder := &bigtablepb.MutateRowsRequest{}, NewDecoder()
+		defer decoder.Release()
+		if err := call.ReceiveWith(req, func(wire []byte) error { return decoder.MutateRows(wire, req) }); err != nil {
+			return err
+		}
+		return serve(call.Context(), req, func(resp *bigtablepb.MutateRowsResponse) error { return call.Send(resp) })
+	}
+}
