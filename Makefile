@@ -14,18 +14,39 @@ LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
 ROCKSDB_VERSION := 11.8.1
 ROCKSDB := $(TOOLS)/rocksdb
 FUZZTIME ?= 30s
+SOAKTIME ?= 10m
+CRASH_EFFORT ?= 4
 
 # The bench module links RocksDB once `make rocksdb` has installed it.
 BENCH_TAGS = $(if $(wildcard $(ROCKSDB)/include/rocksdb/c.h),rocksdb)
 
-.PHONY: test race lint cross fuzz bench rocksdb
+.PHONY: test-clients bench-bigtable test race crash damage soak lint cross fuzz bench rocksdb
 
 test:
 	go test ./...
 	go -C bench test -tags '$(BENCH_TAGS)' ./...
 
+# Needs cbt, from the Google Cloud SDK, and Node.
+test-clients:
+	npm install --prefix examples/node --no-package-lock --no-audit --no-fund --ignore-scripts
+	go test -count=1 -v ./e2e -run TestClient -clients
+
 race:
 	go test -race ./...
+
+# Crashes and fails every I/O step of many workloads; `make test` tries a sample.
+crash:
+	go test ./lsm -count=1 -v -timeout 0 -run 'Test(Crash|Fault|FullDisk)Sweep' -lsm.thorough -lsm.effort=$(CRASH_EFFORT) | awk '\
+		{ print } / points/ { points += $$2 } \
+		END { print points + 0, "crash and fault points"; if (points < 100000) { print "too few: want 100000"; exit 1 } }'
+
+# Damages every byte of a store in turn, and cuts power all through the tools.
+damage:
+	go test ./lsm/repair -count=1 -timeout 0 -stride 1
+
+soak:
+	go test ./lsm -count=1 -v -timeout 0 -run 'TestOverloadStaysBounded' -lsm.soak $(SOAKTIME)
+	go test ./lsm -count=1 -v -run 'TestTheLargestBatch' -lsm.soak $(SOAKTIME)
 
 lint: $(LINT)
 	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "needs gofmt: $$unformatted"; exit 1; }
@@ -49,6 +70,11 @@ fuzz:
 bench:
 	@go -C bench build -tags '$(BENCH_TAGS)' -o $(TOOLS)/enginebench ./engine
 	@$(TOOLS)/enginebench $(BENCHFLAGS)
+
+bench-bigtable:
+	@go build -o $(TOOLS)/stele ./cmd/stele
+	@go -C bench build -o $(TOOLS)/bigtablebench ./bigtable
+	@$(TOOLS)/bigtablebench -stele $(TOOLS)/stele $(BENCHFLAGS)
 
 rocksdb:
 	micromamba create -y -q -p $(ROCKSDB) --override-channels -c conda-forge rocksdb=$(ROCKSDB_VERSION)

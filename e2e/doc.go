@@ -1,0 +1,2 @@
+// Package e2e tests the stele binary from outside, through Google's clients.
+package e2e
