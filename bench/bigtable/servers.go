@@ -1,0 +1,132 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"cloud.google.com/go/bigtable"
+	"cloud.google.com/go/bigtable/bttest"
+	"golang.org/x/sys/unix"
+
+	"github.com/stele/stele/internal/daemon"
+)
+
+// The servers that this program can be. Stele itself is the real binary.
+const (
+	roleNull   = "null"
+	roleBttest = "bttest"
+	roleWide   = "wide"
+)
+
+const (
+	anyPort   = "127.0.0.1:0"
+	readyLine = "is serving"
+)
+
+// beServer serves until the process is killed.
+func beServer(c config) error {
+	if c.role == roleBttest {
+		emulator, err := bttest.NewServer(anyPort)
+		if err != nil {
+			return err
+		}
+		fmt.Println(c.role, readyLine, emulator.Addr)
+		select {}
+	}
+	listener, err := net.Listen("tcp", anyPort)
+	if err != nil {
+		return err
+	}
+	if c.role == roleWide {
+		return serveWide(listener, c.dir, c.wide)
+	}
+	fmt.Println(c.role, readyLine, listener.Addr())
+	return serveNull(listener, c.rows)
+}
+
+// server is a server's process and a client of it.
+type server struct {
+	name    string
+	process *daemon.Process
+	client  *bigtable.Client
+	stores  bool
+	written atomic.Int64 // rows so far
+}
+
+func startRole(ctx context.Context, c config, role string) (*server, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	return start(ctx, role, exec.Command(self, "-role", role, "-dir", c.dir, "-rows", strconv.Itoa(c.rows), "-wide", strconv.Itoa(c.wide)))
+}
+
+func startStele(ctx context.Context, c config) (*server, error) {
+	return start(ctx, "Stele", exec.Command(c.stele, "serve", "--listen", anyPort, "--data", filepath.Join(c.dir, "stele")))
+}
+
+func start(ctx context.Context, name string, cmd *exec.Cmd) (*server, error) {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	process, err := daemon.Start(cmd, readyLine)
+	if err != nil {
+		return nil, err
+	}
+	s := &server{name: name, process: process, stores: name != roleNull}
+	if err := s.connect(ctx); err != nil {
+		s.stop()
+		return nil, err
+	}
+	return s, nil
+}
+
+// connect does as an application would, through BIGTABLE_EMULATOR_HOST.
+func (s *server) connect(ctx context.Context) (err error) {
+	if err := os.Setenv("BIGTABLE_EMULATOR_HOST", s.process.Addr); err != nil {
+		return err
+	}
+	if s.client, err = bigtable.NewClient(ctx, "p", "i"); err != nil || !s.stores {
+		return err
+	}
+	admin, err := bigtable.NewAdminClient(ctx, "p", "i")
+	if err != nil {
+		return err
+	}
+	for _, table := range []string{readTable, writeTable} {
+		err = errors.Join(err, admin.CreateTableFromConf(ctx, &bigtable.TableConf{TableID: table, ColumnFamilies: map[string]bigtable.Family{family: {}}}))
+	}
+	return errors.Join(err, admin.Close())
+}
+
+func (s *server) stop() { _ = s.process.Stop(syscall.SIGKILL) } // its data is thrown away
+
+// cpu returns the processor time that the server has used.
+func (s *server) cpu() time.Duration {
+	// This is how clock_getcpuclockid(3) names another process's clock.
+	const schedClock = 2
+	var now unix.Timespec
+	_ = unix.ClockGettime(int32(^s.process.Pid<<3|schedClock), &now) // if it has died, the next call says so
+	return time.Duration(now.Nano())
+}
+
+// settle waits for the server's background work, and returns when it was last busy.
+func (s *server) settle() time.Time {
+	const step, calm = 5 * time.Millisecond, 40 * time.Millisecond
+	lastBusy := time.Now()
+	for used := s.cpu(); time.Since(lastBusy) < calm; {
+		time.Sleep(step)
+		before := used
+		if used = s.cpu(); used-before > step/5 {
+			lastBusy = time.Now()
+		}
+	}
+	return lastBusy
+}
