@@ -109,7 +109,10 @@ func TestTheBackupServiceGivesOnlyTheStoresFilesAndOnlyOverGRPC(t *testing.T) {
 			t.Errorf("%q: %v", name, err)
 		}
 	}
-	response := must(http.Post("http://"+s.addr+"/stele.v1.Backup/ReadFiles", "application/grpc", nil))
+	response, err := http.Post("http://"+s.addr+"/stele.v1.Backup/ReadFiles", "application/grpc", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusNotFound {
 		t.Errorf("over HTTP/1: %s", response.Status)

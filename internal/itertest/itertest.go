@@ -114,7 +114,8 @@ func Check(t *testing.T, rng *rand.Rand, it Iter, current *base.Entry, sorted []
 		ok = w.prev(it)
 	}
 	for range 300 {
-		key, ok := someKey(), false
+		var ok bool
+		key := someKey()
 		if key = key[:len(key)-rng.IntN(2)*rng.IntN(len(key)+1)]; rng.IntN(2) == 0 {
 			ok = w.moved("SeekGE", it.SeekGE(key), w.atOrAbove(key))
 		} else {

@@ -1,6 +1,7 @@
 package repair_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -136,8 +137,9 @@ func (g garbling) CopyFile(name string, w io.Writer) error {
 type garbler struct{ io.Writer }
 
 func (g garbler) Write(p []byte) (int, error) {
-	p[10]++
-	return g.Writer.Write(p)
+	garbled := bytes.Clone(p)
+	garbled[10]++
+	return g.Writer.Write(garbled)
 }
 
 func TestBackupVerifiesWhatItCopies(t *testing.T) {

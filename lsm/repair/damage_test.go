@@ -31,7 +31,9 @@ type injury struct {
 func injuries(disk *simdisk.Disk, dir string) (all []injury) {
 	contents := files(disk, dir)
 	for _, file := range slices.Sorted(maps.Keys(contents)) {
+		// The first part of a name may come from the clock, and a replay needs the same name.
 		data, name := contents[file], path.Base(file)
+		name = name[strings.Index(name, "-")+1:]
 		used := len(data)
 		if name == manifest.FileName || path.Ext(name) == string(base.LogFile) {
 			used = len(strings.TrimRight(data, "\x00"))
