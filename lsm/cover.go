@@ -26,7 +26,8 @@ type cover struct {
 	version Version // of the newest delete that is visible; 0 if there is none
 	// edge is where that stops being so, in the direction of travel. Going
 	// forward, empty means never.
-	edge []byte
+	edge   []byte
+	onEdge bool // bounds is on the first bound above that key
 
 	bounds boundsIter
 	entry  *base.Entry
@@ -61,7 +62,8 @@ func (c *cover) holds(key []byte, backward bool) bool {
 
 // find looks up the deletes of key that are visible at a version.
 func (c *cover) find(key []byte, at Version, backward bool) error {
-	c.known, c.version = true, 0
+	wasOnEdge, before := c.known && c.onEdge && !backward, c.slice
+	c.known, c.onEdge, c.version = true, false, 0
 	span, hasRanges, err := c.turnTo(key)
 	if err != nil {
 		return err
@@ -74,7 +76,8 @@ func (c *cover) find(key []byte, at Version, backward bool) error {
 	if backward {
 		c.edge = append(c.edge[:0], span.Lower...)
 	}
-	if hasRanges && c.bounds.SeekGE(key) && (!bytes.Equal(c.entry.Key, key) || c.bounds.Next()) {
+	if hasRanges && c.boundAbove(key, wasOnEdge && c.slice == before) {
+		c.onEdge = true
 		for c.version = c.entry.Version; c.version > at; {
 			c.older()
 		}
@@ -87,6 +90,20 @@ func (c *cover) find(key []byte, at Version, backward bool) error {
 		return &CorruptError{File: c.slice.table.name, Reason: "the deleted ranges are out of order"}
 	}
 	return c.err()
+}
+
+// boundAbove moves to the first bound above key. If that is likely one of the
+// next few, as in a scan over rows that were each deleted, it steps there.
+func (c *cover) boundAbove(key []byte, isNear bool) bool {
+	const maxSteps = 3
+	for i := 0; isNear && i < maxSteps && bytes.Compare(c.entry.Key, key) <= 0; i++ {
+		if !c.bounds.Next() {
+			return false
+		} else if bytes.Compare(c.entry.Key, key) > 0 {
+			return true
+		}
+	}
+	return c.bounds.SeekGE(key) && (!bytes.Equal(c.entry.Key, key) || c.bounds.Next())
 }
 
 // older moves on to the next older delete of the key.

@@ -47,6 +47,7 @@ type cursor struct {
 	// lead, if set, is the top source, and alone decides the keys below limit.
 	lead  *source
 	limit []byte
+	floor Version // of the range delete that covers them
 	seeks int
 	// Space for the bounds and for the key of a seek.
 	lower, upper, target []byte
@@ -200,7 +201,7 @@ func (it *Iter) Next() bool {
 		return it.settle(c.advance())
 	}
 	e := &s.table.Entry
-	if e.Kind != base.KindSet || e.Version > c.at || len(c.limit) > 0 && bytes.Compare(e.Key, c.limit) >= 0 {
+	if e.Kind != base.KindSet || e.Version > c.at || e.Version < c.floor || len(c.limit) > 0 && bytes.Compare(e.Key, c.limit) >= 0 {
 		c.place(0, true)
 		return it.settle(true)
 	}
@@ -268,28 +269,49 @@ func (it *Iter) settle(ok bool) bool {
 	if scribbling {
 		c.loans.recall()
 	}
-	if c.lead = nil; ok && len(c.covers) == 0 {
+	if c.lead = nil; ok && c.topIsLive() {
 		top := c.top()
-		if e := top.entry; e.Kind == base.KindSet && e.Version <= c.at && c.inBounds(e.Key) {
-			it.key, it.value, it.valid, it.unloaded = e.Key, e.Value, true, false
-			if top.run != nil && !top.tied && !top.slice.isTrimmed() {
-				c.lead, c.limit = top, c.upper
-				if len(c.active) > 1 && c.span.EndsAfter(c.active[1].entry.Key) {
-					c.limit = c.active[1].entry.Key
-				}
-			}
-			return true
-		} else if e.Kind == base.KindLarge && e.Version <= c.at && c.inBounds(e.Key) {
-			c.resolver.value, c.resolver.large = e.Value, top.slice.table
-			it.key, it.valid, it.unloaded = e.Key, true, true
-			return true
+		it.key, it.value, it.valid, it.unloaded = top.entry.Key, top.entry.Value, true, top.entry.Kind == base.KindLarge
+		if it.unloaded {
+			c.resolver.value, c.resolver.large = it.value, top.slice.table
+		} else if top.run != nil && !top.tied && !top.slice.isTrimmed() && !c.backward {
+			c.follow(top)
 		}
+		return true
 	}
 	it.valid = ok && c.findLive()
 	if it.key, it.value, it.unloaded, it.err = nil, nil, false, c.err; it.valid {
 		it.key, it.value, it.unloaded = c.top().entry.Key, c.resolver.value, c.resolver.large != nil
 	}
 	return it.valid
+}
+
+// topIsLive reports whether the newest version of the merger's key is its value.
+func (c *cursor) topIsLive() bool {
+	e := c.top().entry
+	if e.Kind != base.KindSet && e.Kind != base.KindLarge || e.Version > c.at || !c.inBounds(e.Key) {
+		return false
+	}
+	if c.floor = 0; len(c.covers) > 0 {
+		if cover := c.coverOf(e.Key); cover != nil {
+			c.floor = cover.version
+		}
+	}
+	return e.Version >= c.floor && c.err == nil
+}
+
+// follow makes top the lead, up to the next key at which anything else changes.
+func (c *cursor) follow(top *source) {
+	limit := base.Span{Upper: c.upper}
+	if len(c.active) > 1 && limit.EndsAfter(c.active[1].entry.Key) {
+		limit.Upper = c.active[1].entry.Key
+	}
+	for _, cover := range c.covers {
+		if limit = limit.Intersect(base.Span{Upper: cover.edge}); cover.version > 0 {
+			break // coverOf looked no further
+		}
+	}
+	c.lead, c.limit = top, limit.Upper
 }
 
 func (c *cursor) findLive() bool {

@@ -69,7 +69,7 @@ func (w *Window) read(f *File, h Handle) ([]byte, error) {
 		if !inSequence {
 			w.Jumps++
 		}
-		start, end = start&^(vfs.Align-1), vfs.AlignUp(min(end+w.ahead, f.Size))
+		start, end = start&^(vfs.Sector-1), (min(end+w.ahead, f.Size)+vfs.Sector-1)&^(vfs.Sector-1)
 		if !w.aligned || int(end-start) > cap(w.buffer) {
 			w.buffer, w.aligned = vfs.AlignedBuffer(int(end-start+w.ahead)), true
 		}

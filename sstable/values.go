@@ -7,7 +7,6 @@ import (
 	"github.com/klauspost/compress/s2"
 
 	"github.com/stele/stele/internal/cache"
-	"github.com/stele/stele/internal/offheap"
 )
 
 // ValueWriter writes a large-value file: one frame for each value. Reset makes it ready.
@@ -84,7 +83,6 @@ func (r *ValueReader) Load(v *Value, h Handle, window *Window) ([]byte, error) {
 	v.held.release()
 	if row, pin, ok := r.Cache.GetRow(&key); ok {
 		v.held.pin = pin
-		offheap.Prefetch(row.Value[:min(len(row.Value), valueLead)])
 		return row.Value, nil
 	}
 	p, err := window.payload(&r.File, h)
@@ -111,7 +109,8 @@ func (r *ValueReader) Load(v *Value, h Handle, window *Window) ([]byte, error) {
 
 const (
 	s2PaddingSize = 16
-	// valueLead is how much of a cached value is asked for at once.
+	// valueLead is how much of a cached value is asked for ahead. The processor
+	// then sees the pattern.
 	valueLead = 2 << 10
 )
 

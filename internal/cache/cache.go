@@ -28,8 +28,9 @@ const (
 	missMark   = 1 << 63
 	lengthSize = 8 // precedes each item
 	lineSize   = offheap.LineSize
-	// A miss mark also holds a tag of who missed, above the clock.
-	whoShift = 48
+	// Above the clock, a miss mark holds a tag of the row that missed, and how
+	// many others did before it.
+	whoShift, whoCount, earlierShift = 48, 1 << 12, 60
 	// missBatch is how many missed bytes a stripe gathers before it moves the clock.
 	missBatch = 32 << 10
 )
@@ -182,7 +183,10 @@ func (c *Cache) Prefetch(slot *Slot, offset, size int) {
 
 func (c *Cache) prefetch(position uint64, offset, size int) {
 	_, at := c.locate(position)
-	part := c.memory[at+uint64(offset):]
+	if offset == 0 && size > 1 { // whoever reads from the start reads the length too
+		offset, size = -lengthSize, size+lengthSize
+	}
+	part := c.memory[int(at)+offset:]
 	offheap.Prefetch(part[:min(size, len(part))])
 }
 
@@ -213,22 +217,29 @@ func (c *Cache) Unchanged(t Ticket) bool { return c.holds(t.segment, t.position)
 // miss been kept. That keeps scans from flushing the cache.
 func (c *Cache) Wants(slot *Slot, size int) bool { return c.WantsFor(slot, size, nil) }
 
-// WantsFor is Wants for a reader of one row. Two misses for the same row say
-// that the row deserves a place, and not its block.
+// WantsFor is Wants for a reader of one row, which the cache can keep far more
+// cheaply. Its block deserves a place only once several rows have missed it.
 func (c *Cache) WantsFor(slot *Slot, size int, row []byte) bool {
 	now := c.noteMiss(size)
 	if !c.IsFull() {
 		return true
 	}
-	mark := uint64(missMark)
+	var who, earlier uint64
 	if row != nil {
-		mark |= (xxhash.Sum64(row) | 1) << whoShift
+		who = xxhash.Sum64(row)%whoCount | 1
 	}
-	last := slot.Load()
-	if last&missMark != 0 && distance(now, last) < c.capacity && (row == nil || last>>whoShift != mark>>whoShift) {
-		return true
+	if last := slot.Load(); last&missMark != 0 && distance(now, last) < c.capacity {
+		switch earlier = last >> earlierShift & 3; {
+		case row == nil:
+			return true
+		case last>>whoShift%whoCount == who:
+			return false
+		case earlier == 2:
+			return true
+		}
+		earlier++
 	}
-	slot.Store(mark | now/rowAlign%rowMissMark)
+	slot.Store(missMark | earlier<<earlierShift | who<<whoShift | now/rowAlign%rowMissMark)
 	return false
 }
 

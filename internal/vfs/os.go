@@ -109,7 +109,7 @@ func openFile(path string, flag int, access Access) (File, error) {
 		if err := f.bypassCache(); err != nil {
 			return nil, errors.Join(err, f.Close())
 		}
-		return directFile{f}, nil
+		return directFile{osFile: f, readAlign: f.directAlign()}, nil
 	default:
 		return f, nil
 	}
@@ -169,10 +169,13 @@ func WriteZeros(w io.WriterAt, from, to int64) error {
 	return nil
 }
 
-type directFile struct{ *osFile }
+type directFile struct {
+	*osFile
+	readAlign int
+}
 
 func (f directFile) ReadAt(p []byte, off int64) (int, error) {
-	if IsAligned(p, off) {
+	if isAlignedTo(f.readAlign, p, off) {
 		return f.readAligned(p, off)
 	}
 	skip := int(off % Align)
@@ -194,7 +197,7 @@ func (f directFile) readAligned(p []byte, off int64) (int, error) {
 		} else if err != nil {
 			return done, f.fail("read", err)
 		}
-		if done += n; n == 0 || n%Align != 0 {
+		if done += n; n == 0 || n%f.readAlign != 0 {
 			return done, io.EOF
 		}
 	}

@@ -15,6 +15,8 @@ func (f *osFile) bypassCache() error {
 	return f.fail("fcntl", err)
 }
 
+func (f *osFile) directAlign() int { return Align }
+
 func (f *osFile) reserve(_, _ int64) error { return errors.ErrUnsupported }
 
 func (m *mappedFile) Sync() error {

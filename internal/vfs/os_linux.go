@@ -15,6 +15,16 @@ func accessFlags(access Access) int {
 
 func (f *osFile) bypassCache() error { return nil }
 
+// directAlign asks the file system, which answers from Linux 6.1 on.
+func (f *osFile) directAlign() int {
+	var stat unix.Statx_t
+	err := unix.Statx(f.fd, "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN, &stat)
+	if err != nil || stat.Mask&unix.STATX_DIOALIGN == 0 || stat.Dio_offset_align == 0 {
+		return Align
+	}
+	return int(max(stat.Dio_offset_align, stat.Dio_mem_align))
+}
+
 func (f *osFile) reserve(from, to int64) error {
 	return f.fail("allocate", retryInterrupted(func() error { return unix.Fallocate(f.fd, 0, from, to-from) }))
 }

@@ -14,6 +14,10 @@ import (
 // buffer address.
 const Align = 4096
 
+// Sector is the least that a device reads. Direct reads that are aligned to it
+// need no copy on most devices.
+const Sector = 512
+
 // ErrLocked reports that another holder has a conflicting lock.
 var ErrLocked = errors.New("directory is in use")
 
@@ -86,6 +90,8 @@ func AlignedBuffer(n int) []byte {
 }
 
 // IsAligned reports whether p and off suit direct I/O.
-func IsAligned(p []byte, off int64) bool {
-	return (uintptr(unsafe.Pointer(unsafe.SliceData(p)))|uintptr(len(p))|uintptr(off))&(Align-1) == 0
+func IsAligned(p []byte, off int64) bool { return isAlignedTo(Align, p, off) }
+
+func isAlignedTo(align int, p []byte, off int64) bool {
+	return (uintptr(unsafe.Pointer(unsafe.SliceData(p)))|uintptr(len(p))|uintptr(off))&uintptr(align-1) == 0
 }
