@@ -267,6 +267,22 @@ func TestSkippingScanReportsProgressAndHearsCancel(t *testing.T) {
 	}
 }
 
+func TestLastScannedKeyFollowsTheRowsInItsOwnResponse(t *testing.T) {
+	w := newWorld(t)
+	w.createTable("")
+	w.fill(70_000, 1)
+	w.mutate("a", setCell("f", "q", 0, []byte("found")))
+	flags, err := proto.Marshal(&pb.FeatureFlags{LastScannedRowResponses: true})
+	w.check(err)
+	w.ctx = tablet.WithFeatures(w.ctx, base64.URLEncoding.EncodeToString(flags))
+	responses := call(w, unary(w.ReadRows), wholeTable+`filter {value_regex_filter: "found"}`)
+	if len(responses) != 2 {
+		t.Fatalf("got %v", responses)
+	}
+	wantMessage(t, responses[0], `chunks {row_key: "a" family_name {value: "f"} qualifier {value: "q"} value: "found" commit_row: true}`)
+	wantMessage(t, responses[1], `last_scanned_row_key: "row065534"`)
+}
+
 func TestSampleRowKeys(t *testing.T) {
 	w := newWorld(t)
 	w.createTable(`initial_splits {key: "row000100"} initial_splits {key: "row000200"} initial_splits {key: "z\x00"}`)

@@ -218,6 +218,11 @@ func (sc *scanner) settle(it *lsm.Iter, err error) error {
 	}
 	sc.tally.pauseAt = sc.reader.Seen + pauseCells
 	if sc.tally.skippedLast && features(sc.ctx).GetLastScannedRowResponses() {
+		// The key goes alone, after the rows: Java's and Python's clients take it
+		// before the chunks of its response, and then refuse those as out of order.
+		if err := sc.flush(); err != nil {
+			return err
+		}
 		sc.resp.LastScannedRowKey = sc.reader.RowKey()
 	}
 	return sc.flush()
