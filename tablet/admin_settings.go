@@ -39,6 +39,7 @@ func (s *Store) UpdateTable(ctx context.Context, req *adminpb.UpdateTableRequest
 		if err := applyMask(settings, req.GetTable(), paths, tableSettings); err != nil {
 			return nil, err
 		}
+		settlePolicy(settings, req.GetTable(), paths)
 		switch newRowKey := settings.GetRowKeySchema(); {
 		case oldRowKey == nil || proto.Equal(oldRowKey, newRowKey):
 		case newRowKey != nil:
@@ -55,6 +56,19 @@ func (s *Store) UpdateTable(ctx context.Context, req *adminpb.UpdateTableRequest
 		metadata := &adminpb.UpdateTableMetadata{Name: settings.GetName(), StartTime: now, EndTime: now}
 		return s.commitOperation(&edit, withSchema(settings, t.schema.Load()), metadata)
 	})
+}
+
+// settlePolicy follows how Google's clients turn automated backups off and on.
+// Java's sends an empty policy to end them. Go's can set disabled but not clear
+// it, so setting another of the policy's fields does that.
+func settlePolicy(settings, asked *adminpb.Table, paths []string) {
+	withinPolicy := func(path string) bool { return strings.HasPrefix(path, "automated_backup_policy.") }
+	switch policy := settings.GetAutomatedBackupPolicy(); {
+	case proto.Size(policy) == 0:
+		settings.AutomatedBackupConfig = nil
+	case activePolicy(asked) != nil && slices.ContainsFunc(paths, withinPolicy):
+		policy.Disabled = false
+	}
 }
 
 // checkSettings also fills in the defaults.

@@ -207,6 +207,29 @@ func TestAutomatedBackups(t *testing.T) {
 	wantIDs(t, call(w, w.ListBackups, list).GetBackups(), "auto-20300105-000000-1")
 }
 
+func TestAutomatedBackupsTurnOnAndOffAsClientsAsk(t *testing.T) {
+	w := newWorld(t)
+	w.createTable("")
+	const policy = "automated_backup_policy"
+	for _, step := range []struct {
+		fields, path string
+		backups      int
+	}{
+		{`disabled: true`, policy + ".disabled", 0},
+		{``, "deletion_protection", 0},
+		{`retention_period {seconds: 864000}`, policy + ".retention_period", 1},
+		{``, "deletion_protection", 2},
+		{``, policy, 2},
+	} {
+		call(w, w.UpdateTable, `table {name: "$T" %s {%s}} update_mask {paths: %q}`, policy, step.fields, step.path)
+		w.check(w.Maintain(w.ctx))
+		if got := call(w, w.ListBackups, `parent: "$C"`).GetBackups(); len(got) != step.backups {
+			t.Errorf("after %+v there are %d backups", step, len(got))
+		}
+		w.advance(day)
+	}
+}
+
 func TestListBackups(t *testing.T) {
 	w := newWorld(t)
 	w.createTable("")
