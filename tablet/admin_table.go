@@ -293,8 +293,10 @@ func (s *Store) DropRowRange(ctx context.Context, req *adminpb.DropRowRangeReque
 		if end == nil {
 			end = cell.PastAllRows()
 		}
-		t.dropping.Lock()
-		defer t.dropping.Unlock()
+		if err := t.dropping.Lock(ctx, keyspace.Alone); err != nil {
+			return nil, err
+		}
+		defer t.dropping.Unlock(keyspace.Alone)
 		return &emptypb.Empty{}, s.dir.Write(ctx, func(b *keyspace.Batch) { b.DeleteRange(t.data, start, end) })
 	})
 }

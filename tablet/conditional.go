@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"cloud.google.com/go/bigtable/apiv2/bigtablepb"
 
@@ -16,13 +17,19 @@ import (
 )
 
 // lockRow keeps every other write from a row until unlock is called.
-func (s *Store) lockRow(t *table, key []byte) (unlock func()) {
-	t.dropping.RLock()
-	held := s.locks.Lock([]keyspace.Claim{keyspace.Exclusive(t.data, key)})
+func (s *Store) lockRow(ctx context.Context, t *table, key []byte) (unlock func(), err error) {
+	if err := t.dropping.Lock(ctx, keyspace.Together); err != nil {
+		return nil, err
+	}
+	held, err := s.locks.Lock(ctx, []keyspace.Claim{keyspace.Exclusive(t.data, key)})
+	if err != nil {
+		t.dropping.Unlock(keyspace.Together)
+		return nil, err
+	}
 	return func() {
 		s.locks.Unlock(held)
-		t.dropping.RUnlock()
-	}
+		t.dropping.Unlock(keyspace.Together)
+	}, nil
 }
 
 // CheckAndMutateRow applies one of two lists of mutations, by whether the
@@ -52,7 +59,11 @@ func (s *Store) CheckAndMutateRow(ctx context.Context, req *bigtablepb.CheckAndM
 		return nil, err
 	}
 
-	defer s.lockRow(t, key)()
+	unlock, err := s.lockRow(ctx, t, key)
+	if err != nil {
+		return nil, toStatus(err)
+	}
+	defer unlock()
 	matched, err := yieldsCell(ctx, t.data, key, predicate)
 	if err != nil {
 		return nil, toStatus(err)
@@ -78,6 +89,10 @@ func yieldsCell(ctx context.Context, data *keyspace.Table, key []byte, predicate
 	}
 	return found, cmp.Or(err, it.Close())
 }
+
+// maxQueueBytes is how much of stored values the calls of a queue may copy
+// before the rest are postponed. Each call's response has a copy of its own.
+const maxQueueBytes = 1 << 20
 
 // ruleQueue is the ReadModifyWriteRow calls that wait for one row's lock. The
 // first runs them all, so that a hot counter takes one sync for many callers.
@@ -108,10 +123,13 @@ func (s *Store) ReadModifyWriteRow(ctx context.Context, req *bigtablepb.ReadModi
 	if call.rules, err = mutation.ParseRules(t.schema.Load(), req.GetRules()); err != nil {
 		return nil, err
 	}
-	if queue, first := t.enqueue(key, call); first {
-		s.runQueue(t, key, queue)
-	} else {
-		<-queue.done
+	for again := true; again; again = errors.Is(call.err, errPostponed) {
+		call.err = errPostponed
+		if queue, first := t.enqueue(key, call); first {
+			s.runQueue(ctx, t, key, queue)
+		} else {
+			t.await(key, queue, call)
+		}
 	}
 	if call.err != nil {
 		return nil, toStatus(call.err)
@@ -130,9 +148,35 @@ func (t *table) enqueue(key []byte, call *ruleCall) (queue *ruleQueue, first boo
 	return queue, first
 }
 
-var errAbandoned = errors.New("another request for this row failed while running this one")
+// await waits for the queue's first call to run this one. A call whose context
+// ends leaves the queue, unless that is running already.
+func (t *table) await(key []byte, queue *ruleQueue, call *ruleCall) {
+	select {
+	case <-queue.done:
+	case <-call.ctx.Done():
+		if !t.dequeue(key, queue, call) {
+			<-queue.done
+		}
+	}
+}
 
-func (s *Store) runQueue(t *table, key []byte, queue *ruleQueue) {
+func (t *table) dequeue(key []byte, queue *ruleQueue, call *ruleCall) bool {
+	t.queuesMu.Lock()
+	defer t.queuesMu.Unlock()
+	if t.queues[string(key)] != queue {
+		return false
+	}
+	queue.calls = slices.DeleteFunc(queue.calls, func(c *ruleCall) bool { return c == call })
+	call.err = call.ctx.Err()
+	return true
+}
+
+var (
+	errAbandoned = errors.New("another request for this row failed while running this one")
+	errPostponed = errors.New("the call has not run, and must queue again")
+)
+
+func (s *Store) runQueue(ctx context.Context, t *table, key []byte, queue *ruleQueue) {
 	err := errAbandoned // stands if this goroutine panics
 	defer func() {
 		// Even a call that failed by itself may have seen changes that are now lost.
@@ -141,10 +185,15 @@ func (s *Store) runQueue(t *table, key []byte, queue *ruleQueue) {
 		}
 		close(queue.done)
 	}()
-	defer s.lockRow(t, key)()
+	unlock, lockErr := s.lockRow(ctx, t, key)
 	t.queuesMu.Lock()
 	delete(t.queues, string(key))
 	t.queuesMu.Unlock()
+	if lockErr != nil {
+		queue.calls[0].err, err = lockErr, nil
+		return
+	}
+	defer unlock()
 	err = s.applyRules(t, key, queue.calls)
 }
 
@@ -156,6 +205,9 @@ func (s *Store) applyRules(t *table, key []byte, calls []*ruleCall) error {
 	}
 	editor := mutation.NewEditor(it, prefix, s.now(t.schema.Load()))
 	for _, call := range calls {
+		if editor.Copied() > maxQueueBytes {
+			break
+		}
 		if call.err = call.ctx.Err(); call.err == nil {
 			call.changed, call.err = editor.Apply(call.rules)
 		}

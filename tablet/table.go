@@ -16,14 +16,14 @@ type table struct {
 
 	// dropping is held by DropRowRange, and shared by the calls that read a row
 	// and then write it. It comes before any row lock.
-	dropping sync.RWMutex
+	dropping keyspace.RWLock
 
 	queuesMu sync.Mutex
 	queues   map[string]*ruleQueue // by row key
 }
 
 func newTable(data *keyspace.Table, families *schema.Schema) *table {
-	t := &table{data: data, queues: map[string]*ruleQueue{}}
+	t := &table{data: data, dropping: keyspace.NewRWLock(), queues: map[string]*ruleQueue{}}
 	t.schema.Store(families)
 	return t
 }

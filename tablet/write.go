@@ -160,7 +160,11 @@ func (s *Store) write(ctx context.Context, t *table, families *schema.Schema, ro
 		}
 	}
 	hasTokens := len(claims) > len(rows)
-	defer s.locks.Unlock(s.locks.Lock(claims))
+	held, err := s.locks.Lock(ctx, claims)
+	if err != nil {
+		return toStatus(err)
+	}
+	defer s.locks.Unlock(held)
 	if hasTokens {
 		if err := skipReplays(t.data, rows); err != nil {
 			return toStatus(err)

@@ -1,6 +1,7 @@
 package keyspace_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -97,10 +98,28 @@ func TestLocksWaitOnlyForConflicts(t *testing.T) {
 	check(t, err)
 	var locks keyspace.Locks
 	key := func(i int) []byte { return fmt.Append(nil, i) }
-	held := locks.Lock([]keyspace.Claim{keyspace.Shared(table, key(0)), keyspace.Shared(table, key(1)), keyspace.Exclusive(table, key(1))})
-	locks.Unlock(locks.Lock([]keyspace.Claim{keyspace.Shared(table, key(0))}))
+	lock := func(claims ...keyspace.Claim) []keyspace.Claim {
+		held, err := locks.Lock(t.Context(), claims)
+		if err != nil {
+			t.Error(err)
+		}
+		return held
+	}
+	held := lock(keyspace.Shared(table, key(0)), keyspace.Shared(table, key(1)), keyspace.Exclusive(table, key(1)))
+	locks.Unlock(lock(keyspace.Shared(table, key(0))))
+
+	// A wait that is given up lets go of the claims before it.
+	canceled, cancel := context.WithCancel(t.Context())
+	cancel()
+	var claims []keyspace.Claim
+	for i := 1; i < 100; i++ {
+		claims = append(claims, keyspace.Shared(table, key(i)))
+	}
+	if _, err := locks.Lock(canceled, claims); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
 	for i := 2; i < 10_000; i++ {
-		locks.Unlock(locks.Lock([]keyspace.Claim{keyspace.Exclusive(table, key(i))}))
+		locks.Unlock(lock(keyspace.Exclusive(table, key(i))))
 	}
 	locks.Unlock(held)
 
@@ -109,7 +128,7 @@ func TestLocksWaitOnlyForConflicts(t *testing.T) {
 	for worker := range 4 {
 		group.Go(func() {
 			for range 2000 {
-				held := locks.Lock([]keyspace.Claim{keyspace.Exclusive(table, key(worker%2)), keyspace.Shared(table, key(1-worker%2))})
+				held := lock(keyspace.Exclusive(table, key(worker%2)), keyspace.Shared(table, key(1-worker%2)))
 				total++
 				locks.Unlock(held)
 			}

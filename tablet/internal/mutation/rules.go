@@ -53,6 +53,7 @@ type Editor struct {
 	now     int64
 	changed map[string]newest // by the suffix of the column's first position
 	bytes   int
+	copied  int
 }
 
 // newest is the newest cell of a column.
@@ -95,6 +96,9 @@ func (e *Editor) Apply(rules []Rule) ([]*bigtablepb.Family, error) {
 	return report(staged), nil
 }
 
+// Copied returns how many bytes of earlier values the requests so far have copied.
+func (e *Editor) Copied() int { return e.copied }
+
 // load returns a column's newest cell with a value of its own, and with the timestamp of its successor.
 func (e *Editor) load(column []byte) newest {
 	c, ok := e.changed[string(column)]
@@ -109,6 +113,7 @@ func (e *Editor) load(column []byte) newest {
 		}
 	}
 	c.value = bytes.Clone(c.value)
+	e.copied += len(c.value)
 	return c
 }
 
