@@ -65,7 +65,7 @@ type node struct {
 
 // inner is a node whose child i holds the keys from record i-1 up to record i.
 type inner struct {
-	node
+	_        node
 	children [slots]address
 }
 

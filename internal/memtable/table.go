@@ -133,7 +133,8 @@ type btree struct {
 
 // add takes r's leaf, if the caller knows it.
 func (t *btree) add(a *Arena, r *record, leaf *node) {
-	key, i := r.key(), 0
+	var i int
+	key := r.key()
 	if t.ascending = t.tail != nil && t.tail.endsBefore(key) && t.tail.count.Load() < maxKeys; t.ascending {
 		leaf, i = t.tail, int(t.tail.count.Load())
 	} else {
