@@ -47,6 +47,7 @@ func open(dir string, opts Options) (*DB, error) {
 	if db.dirLock, err = db.disk.Lock(dir, opts.ReadOnly); err != nil {
 		return nil, err
 	}
+	db.disk.FS = vfs.SyncThroughLock(db.disk.FS, dir, db.dirLock)
 	db.files = newLiveFiles(&db.opts, filestore.New(filestore.Options{
 		FS: db.disk, Dir: dir, Read: opts.readAccess(), Write: opts.writeAccess(vfs.Direct), MaxOpen: opts.MaxOpenFiles,
 	}))

@@ -91,6 +91,29 @@ func (OS) Lock(dir string, shared bool) (io.Closer, error) {
 	return f, nil
 }
 
+// SyncThroughLock returns disk, changed to sync dir with the descriptor that
+// holds its lock, if there is one. A failed sync stops all writes, so it must
+// not depend on the process having a descriptor to spare.
+func SyncThroughLock(disk FS, dir string, lock io.Closer) FS {
+	if f, ok := lock.(*os.File); ok {
+		return lockedDir{FS: disk, path: dir, file: f}
+	}
+	return disk
+}
+
+type lockedDir struct {
+	FS
+	path string
+	file *os.File
+}
+
+func (d lockedDir) SyncDir(dir string) error {
+	if dir == d.path {
+		return d.file.Sync()
+	}
+	return d.FS.SyncDir(dir)
+}
+
 func openFile(path string, flag int, access Access) (File, error) {
 	// os.OpenFile would spend four more calls trying to poll a regular file.
 	var fd int
