@@ -15,6 +15,8 @@ type Kind func(settings []byte) (Behavior, error)
 
 // Behavior is what a kind of tree adds to plain keys and values. Each part is
 // optional, and each function may be called from several goroutines at once.
+// A panic in Merge or Expiry becomes ErrInvalid. Prefix must not panic, and none
+// of them may call the DB.
 type Behavior struct {
 	// Prefix returns the length of key's prefix, such as a row key. Filters
 	// hash prefixes, and files and splits are cut only between them. It is given
@@ -59,8 +61,22 @@ func (o *Options) rulesFor(kind string, settings []byte) (*rules, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: settings of tree kind %q: %w", ErrInvalid, kind, err)
 	}
+	if merge := b.Merge; merge != nil {
+		b.Merge = func(dst, key, older, newer []byte) (merged []byte, err error) {
+			defer recoverAs(&err, "Behavior.Merge")
+			return merge(dst, key, older, newer)
+		}
+	}
 	b.ExpiryInterval = cmp.Or(max(b.ExpiryInterval, 0), 24*time.Hour)
 	return &rules{Behavior: b}, nil
+}
+
+// recoverAs is deferred around a Behavior's function. Stored data that makes one
+// panic would otherwise end the process at every Open.
+func recoverAs(err *error, function string) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("%w: %s panicked: %v", ErrInvalid, function, cause)
+	}
 }
 
 func (r *rules) prefix(key []byte) []byte {

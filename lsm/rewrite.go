@@ -82,7 +82,7 @@ func (db *DB) rewrite(job *rewriteJob) (rewritten, error) {
 	if job.memtable != nil {
 		r.input.add([]*treeMemtable{job.memtable}, nil)
 	} else if r.input.add(nil, job.runs); r.isBase && r.rules.Expiry != nil {
-		r.expiry = r.rules.Expiry(db.opts.Clock())
+		r.startExpiry()
 		r.above.scope = r.input.scope
 		r.above.add(job.view.memtables, job.newer)
 		r.aboveHasKeys = r.above.seek(job.span.Lower, false)
@@ -104,6 +104,11 @@ func (db *DB) rewrite(job *rewriteJob) (rewritten, error) {
 	r.rewriteJob, r.db, r.expiry, r.err, r.operands = nil, nil, nil, nil, operands{}
 	rewriters.Put(r)
 	return result, err
+}
+
+func (r *rewriter) startExpiry() {
+	defer recoverAs(&r.err, "Behavior.Expiry")
+	r.expiry = r.rules.Expiry(r.db.opts.Clock())
 }
 
 func (r *rewriter) run(result *rewritten) error {
@@ -233,6 +238,9 @@ func (r *rewriter) isExpired(e *base.Entry, table *tableFile) bool {
 		return false
 	}
 	r.stage(e, table)
+	var panicked error
+	defer func() { r.fail(panicked) }() // a value that could not be read comes first
+	defer recoverAs(&panicked, "the expiry filter")
 	return r.expiry(r.key, r.stagedValue)
 }
 
