@@ -63,6 +63,9 @@ type DB struct {
 
 	groups commitGroups
 
+	// treesMu is held to add, change or remove trees, and to keep that from happening.
+	treesMu sync.Mutex
+
 	// writeMu orders commits.
 	writeMu sync.Mutex
 	log     commitLog // nil until recovery has made it

@@ -221,6 +221,8 @@ func (db *DB) editTrees(sharesFiles bool, plan func(*treeEdit) error) ([]*Tree, 
 		}
 	}
 	defer db.maintainInline()
+	db.treesMu.Lock()
+	defer db.treesMu.Unlock()
 	db.writeMu.Lock()
 	defer db.writeMu.Unlock()
 	err := db.writeError()
