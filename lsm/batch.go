@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/google/btree"
@@ -38,10 +39,10 @@ type pending struct {
 	frame []byte
 	trees []*Tree // of the operations, in order, without immediate repeats
 	count int
-	// rangeFollowsPoint says that a range delete may cover an earlier operation.
-	hasPoint, rangeFollowsPoint bool
-	version                     Version
-	err                         error
+	// mayOverlap says that a range delete follows another operation.
+	mayOverlap bool
+	version    Version
+	err        error
 }
 
 const (
@@ -105,10 +106,8 @@ func (b *Batch) add(t *Tree, kind base.Kind, key, value []byte) {
 	if n := len(b.trees); n == 0 || b.trees[n-1] != t {
 		b.trees = append(b.trees, t)
 	}
-	if b.count++; kind != base.KindDeleteRange {
-		b.hasPoint = true
-	} else if b.hasPoint {
-		b.rangeFollowsPoint = true
+	if b.count++; kind == base.KindDeleteRange && b.count > 1 {
+		b.mayOverlap = true
 	}
 	b.frame = oplog.Append(b.frame, &oplog.Op{Tree: t.id, Kind: kind, Key: key, Value: value})
 }
@@ -165,8 +164,8 @@ func (b *Batch) CommitWith(ctx context.Context, d Durability) (Version, error) {
 		p.err = fmt.Errorf("%w: durability %d", ErrInvalid, d)
 	}
 	if p.err == nil {
-		if p.rangeFollowsPoint {
-			p.dropCovered()
+		if p.mayOverlap {
+			p.resolveRanges()
 		}
 		b.db.commit(ctx, p, d == Synced || d == DurabilityDefault && !b.db.opts.NoSync)
 	}
@@ -187,9 +186,10 @@ func (b *Batch) Discard() {
 
 func (p *pending) payload() []byte { return p.frame[wal.HeaderSize:] }
 
-// dropCovered removes the operations that a later range delete of the batch
-// covers. They share its version, and a range delete hides only lower ones.
-func (p *pending) dropCovered() {
+// resolveRanges removes the operations that a later range delete of the batch
+// covers: they share its version, and a range delete hides only lower ones. It
+// also joins the range deletes that overlap, which would take quadratic time to apply.
+func (p *pending) resolveRanges() {
 	ops := make([]oplog.Op, 0, p.count)
 	for r := oplog.NewReader(p.payload()); r.Next(); {
 		ops = append(ops, r.Op)
@@ -197,20 +197,28 @@ func (p *pending) dropCovered() {
 	later := deletedRanges{btree.NewG(16, func(a, b *oplog.Op) bool {
 		return a.Tree < b.Tree || a.Tree == b.Tree && bytes.Compare(a.Key, b.Key) < 0
 	})}
-	kept := make([]*oplog.Op, 0, len(ops))
+	kept, ranges := make([]*oplog.Op, 0, len(ops)), 0
 	for i := len(ops) - 1; i >= 0; i-- {
 		if op := &ops[i]; op.Kind == base.KindDeleteRange {
 			later.add(*op)
-			kept = append(kept, op)
+			kept, ranges = append(kept, op), ranges+1
 		} else if later.covering(op) == nil {
 			kept = append(kept, op)
 		}
 	}
-	if len(kept) < len(ops) {
-		p.frame = make([]byte, emptyFrameSize, len(p.frame))
-		for i := len(kept) - 1; i >= 0; i-- {
-			p.frame = oplog.Append(p.frame, kept[i])
+	if len(kept) == len(ops) && later.Len() == ranges {
+		return
+	}
+	p.frame = make([]byte, emptyFrameSize, len(p.frame))
+	for _, op := range slices.Backward(kept) {
+		if op.Kind == base.KindDeleteRange && !bytes.Equal(op.Key, op.Value) {
+			// The joined range stands where the first of its parts did.
+			if op = later.covering(op); op == nil {
+				continue
+			}
+			later.Delete(op)
 		}
+		p.frame = oplog.Append(p.frame, op)
 	}
 }
 

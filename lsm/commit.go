@@ -130,7 +130,10 @@ func (db *DB) write(batches []*pending, sync bool) {
 		db.apply(batches)
 	}
 	db.visible.Store(uint64(version))
-	if db.active.arena.Used() >= db.opts.MemtableSize {
+	for _, p := range batches {
+		db.active.logged += int64(len(p.frame))
+	}
+	if db.active.isFull(db.opts.MemtableSize) {
 		db.full.Store(true)
 		_ = db.seal() // the next commit tries again, and reports the error
 	}

@@ -17,6 +17,7 @@ type generation struct {
 	arena     *memtable.Arena
 	memtables []*treeMemtable
 	holds     atomic.Int32 // the DB's, until it is flushed, and one for each view
+	logged    int64        // the bytes of its commits
 	// Set when it is sealed.
 	lastVersion Version
 	nextLog     wal.Start
@@ -28,6 +29,7 @@ type treeMemtable struct {
 	generation  *generation
 	size        atomic.Int64 // of the keys and values, less unpublished
 	unpublished int64
+	emptied     emptySpans
 }
 
 func (db *DB) newGeneration() *generation {
@@ -35,6 +37,9 @@ func (db *DB) newGeneration() *generation {
 	g.holds.Store(1)
 	return g
 }
+
+// isFull also counts the log, since a range delete may take no memory.
+func (g *generation) isFull(size int64) bool { return g.arena.Used() >= size || g.logged >= 2*size }
 
 func (g *generation) release() {
 	if g != nil && g.holds.Add(-1) == 0 {
@@ -80,8 +85,11 @@ func (db *DB) insert(op *stagedOp, version Version) {
 	m := db.memtableOf(op.tree)
 	if op.Kind != base.KindDeleteRange {
 		m.AddAt(op.place, &base.Entry{Key: op.Key, Value: op.Value, Version: version, Kind: op.Kind}, op.hash)
-	} else if bytes.Compare(op.Key, op.Value) < 0 {
-		m.DeleteRange(op.Key, op.Value, version)
+		if len(m.emptied) > 0 {
+			m.emptied.noteWrite(op.Key)
+		}
+	} else if start := m.emptied.noteDelete(op.Key, op.Value); bytes.Compare(start, op.Value) < 0 {
+		m.DeleteRange(start, op.Value, version)
 	}
 	// Readers of the size do not need every few bytes.
 	if m.unpublished += int64(len(op.Key) + len(op.Value)); m.unpublished > m.size.Load()/64 {

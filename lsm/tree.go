@@ -69,7 +69,8 @@ func (t *Tree) Merge(key, value []byte) error { return t.write(base.KindMerge, k
 func (t *Tree) Delete(key []byte) error { return t.write(base.KindDelete, key, nil) }
 
 // DeleteRange removes the keys in [start, end). It costs about two Sets,
-// however many keys there are.
+// however many keys there are, and one more for each recent range delete that
+// it overlaps. Deleting ever further from the same start has no such cost.
 func (t *Tree) DeleteRange(start, end []byte) error { return t.write(base.KindDeleteRange, start, end) }
 
 func (t *Tree) write(kind base.Kind, key, value []byte) error {
