@@ -197,7 +197,7 @@ func (db *DB) startLog(recovered *generation) error {
 	}
 	log, start, err := wal.Create(wal.Options{
 		FS: db.disk, Dir: db.dir, Incarnation: db.files.incarnation, Unsynced: db.opts.NoSync,
-		SyncedAccess: db.opts.writeAccess(vfs.DirectSync), MaxGrowth: min(db.opts.MemtableSize/8, 4<<20),
+		SyncedAccess: db.opts.writeAccess(vfs.DirectSync), MaxGrowth: min(db.opts.MemtableSize/4, 8<<20),
 		MaxSpare: 2 * db.opts.MemtableSize,
 	})
 	if err == nil {

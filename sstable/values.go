@@ -1,7 +1,6 @@
 package sstable
 
 import (
-	"encoding/binary"
 	"io"
 
 	"github.com/klauspost/compress/s2"
@@ -71,15 +70,10 @@ func (v *Value) Release() {
 	v.held.private, v.padded = trimmed(v.held.private), trimmed(v.padded)
 }
 
-func (r *ValueReader) rowKey(offset int64, space *[8]byte) cache.RowKey {
-	binary.LittleEndian.PutUint64(space[:], uint64(offset))
-	return r.Cache.RowKey(r.owner, space[:])
-}
-
 // Load returns the value at h, which stays valid until v is used again.
 func (r *ValueReader) Load(v *Value, h Handle, window *Window) ([]byte, error) {
 	var space [8]byte
-	key := r.rowKey(h.Offset, &space)
+	key := r.Cache.OffsetKey(r.owner, h.Offset, &space)
 	v.held.release()
 	if row, pin, ok := r.Cache.GetRow(&key); ok {
 		v.held.pin = pin
@@ -120,7 +114,8 @@ var s2Padding = s2.Encode(nil, make([]byte, s2PaddingSize))
 // to want, if it is cached.
 func (r *ValueReader) PrefetchAfter(h Handle) {
 	var space [8]byte
-	key := r.rowKey(h.Offset+h.Size, &space)
+	r.Cache.PrefetchOffset(r.owner, h.Offset+3*h.Size)
+	key := r.Cache.OffsetKey(r.owner, h.Offset+h.Size, &space)
 	r.Cache.PrefetchRow(&key, valueLead)
 }
 

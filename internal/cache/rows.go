@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"encoding/binary"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/stele/stele/internal/offheap"
 )
 
 // Rows are found through buckets of eight words. A word is a 16-bit tag of the
@@ -41,9 +44,33 @@ type RowKey struct {
 
 // RowKey prepares the lookup of key among the rows of owner.
 func (c *Cache) RowKey(owner Owner, key []byte) RowKey {
-	hash := xxhash.Sum64(key) + uint64(owner)*0x9E3779B97F4A7C15
-	first := uint64(uint32(hash)) * uint64(len(c.rows)/8) >> 32 * 8
-	return RowKey{owner: owner, key: key, tag: hash&rowTagMask | 1<<48, bucket: (*[8]atomic.Uint64)(c.rows[first:])}
+	hash := xxhash.Sum64(key) + uint64(owner)*golden
+	return RowKey{owner: owner, key: key, tag: hash&rowTagMask | 1<<48, bucket: c.bucket(hash)}
+}
+
+const golden = 0x9E3779B97F4A7C15
+
+func (c *Cache) bucket(hash uint64) *[8]atomic.Uint64 {
+	return (*[8]atomic.Uint64)(c.rows[uint64(uint32(hash))*uint64(len(c.rows)/8)>>32*8:])
+}
+
+// OffsetKey names the row that lies at an offset of owner's file, using space
+// for the key. Rows that lie close together share a bucket, so a scan can load
+// that ahead without knowing their exact offsets.
+func (c *Cache) OffsetKey(owner Owner, offset int64, space *[8]byte) RowKey {
+	binary.LittleEndian.PutUint64(space[:], uint64(offset))
+	tag := (uint64(offset)+uint64(owner)<<32)*golden&rowTagMask | 1<<48
+	return RowKey{owner: owner, key: space[:], tag: tag, bucket: c.offsetBucket(owner, offset)}
+}
+
+func (c *Cache) offsetBucket(owner Owner, offset int64) *[8]atomic.Uint64 {
+	const bytesPerBucket = 2 << 10
+	return c.bucket((uint64(offset)/bytesPerBucket + uint64(owner)*golden>>32) * golden >> 32)
+}
+
+// PrefetchOffset starts loading the bucket of the rows near an offset.
+func (c *Cache) PrefetchOffset(owner Owner, offset int64) {
+	offheap.PrefetchAt(unsafe.Pointer(c.offsetBucket(owner, offset)), lineSize)
 }
 
 // PrefetchRow starts loading the first bytes of a row, if it seems to be there.
