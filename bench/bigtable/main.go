@@ -32,10 +32,10 @@ func main() {
 	c := config{only: regexp.MustCompile("")}
 	flag.StringVar(&c.stele, "stele", "stele", "the binary to time")
 	flag.StringVar(&c.dir, "dir", "", "where data goes; the system's temporary folder by default")
-	flag.IntVar(&c.rows, "rows", 200_000, "rows in the table that is read")
+	flag.IntVar(&c.rows, "rows", 100_000, "rows in the table that is read")
 	flag.IntVar(&c.wide, "wide", 1_000_000, "cells or writes in each wide row")
-	flag.IntVar(&c.rounds, "rounds", 5, "rounds, of which the median counts")
-	flag.DurationVar(&c.duration, "time", 500*time.Millisecond, "length of each timed run")
+	flag.IntVar(&c.rounds, "rounds", 9, "rounds, of which the median counts; half as many for scan and bulk")
+	flag.DurationVar(&c.duration, "time", 200*time.Millisecond, "length of each timed run; six times that for scan and bulk")
 	flag.TextVar(c.only, "only", c.only, "a pattern that picks among read, scan, limit, write, bulk and wide")
 	flag.StringVar(&c.role, "role", "", "be one of the servers; the benchmark passes this to itself")
 	flag.Parse()
@@ -102,7 +102,7 @@ func comparePeers(ctx context.Context, c config, chosen []workload, out io.Write
 		for _, s := range servers {
 			entrants = append(entrants, entrant{s, w.on(s, c.rows)})
 		}
-		results, err := interleave(ctx, c, entrants)
+		results, err := interleave(ctx, w.pace(c), entrants)
 		if err != nil {
 			return fmt.Errorf("%s: %w", w.name, err)
 		}

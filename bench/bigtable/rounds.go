@@ -14,14 +14,9 @@ type entrant struct {
 // samples has one for each round.
 type samples []sample
 
-// interleave warms each entrant up, and then times them in turn. Each round
-// starts with another, so that none always follows the same one.
+// interleave times the entrants in turn. Each round starts with another, so
+// that none always follows the same one.
 func interleave(ctx context.Context, c config, entrants []entrant) ([]samples, error) {
-	for _, e := range entrants {
-		if _, err := measure(ctx, e.server, e.call, c.duration/5); err != nil {
-			return nil, err
-		}
-	}
 	results := make([]samples, len(entrants))
 	for round := range c.rounds {
 		for turn := range entrants {

@@ -31,16 +31,24 @@ type workload struct {
 	name, title string
 	peer        string
 	target      float64
-	reads       bool
+	// reads needs the loaded table. long needs long runs, to be free of their ends.
+	reads, long bool
 	on          func(s *server, rows int) call
 }
 
 var workloads = []workload{
-	{"read", "Read a row", roleNull, 0.8, true, readRow},
-	{"scan", "Full scan", roleNull, 0.8, true, scanShare},
-	{"limit", "Scan with limit 10", roleNull, 0.8, true, scanLimited},
-	{"write", "Write a row", roleNull, 0.7, false, writeRow},
-	{"bulk", "Bulk write, 100 rows a call", roleBttest, 2, false, writeBulk},
+	{name: "read", title: "Read a row", peer: roleNull, target: 0.8, reads: true, on: readRow},
+	{name: "scan", title: "Full scan", peer: roleNull, target: 0.8, reads: true, long: true, on: scanShare},
+	{name: "limit", title: "Scan with limit 10", peer: roleNull, target: 0.8, reads: true, on: scanLimited},
+	{name: "write", title: "Write a row", peer: roleNull, target: 0.7, on: writeRow},
+	{name: "bulk", title: "Bulk write, 100 rows a call", peer: roleBttest, target: 2, long: true, on: writeBulk},
+}
+
+func (w workload) pace(c config) config {
+	if w.long {
+		c.rounds, c.duration = (c.rounds+1)/2, 6*c.duration
+	}
+	return c
 }
 
 func readRow(s *server, rows int) call {

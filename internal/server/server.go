@@ -42,8 +42,6 @@ type Config struct {
 	rpc.Config
 	Engine   *lsm.DB // for backups
 	Bigtable *tablet.Store
-	// Routes are HTTP handlers, by the patterns of [http.ServeMux].
-	Routes map[string]http.Handler
 }
 
 // Server answers on any number of listeners, and in process.
@@ -65,9 +63,6 @@ type Server struct {
 func New(config Config) *Server {
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "Ok") })
-	for pattern, handler := range config.Routes {
-		routes.Handle(pattern, handler)
-	}
 	s := &Server{
 		grpc: rpc.NewServer(config.Config),
 		http: &http.Server{
