@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -156,7 +157,9 @@ type faultyDB struct {
 
 func openFaulty(t *testing.T, disk *simdisk.Disk) faultyDB {
 	t.Helper()
-	db, err := lsm.Open("db", lsm.Options{FS: disk, MemtableSize: 1 << 20, CacheSize: 1 << 20, Logger: slog.New(slog.DiscardHandler)})
+	db, err := lsm.Open("db", lsm.Options{
+		FS: disk, MemtableSize: 1 << 20, CacheSize: 1 << 20, Kinds: lsmtest.Kinds(), Logger: slog.New(slog.DiscardHandler),
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -254,6 +257,34 @@ func TestNoReplyBeforeTheSync(t *testing.T) {
 		t.Fatalf("%d commits returned before their sync", early)
 	}
 	db.wantDurable("a", "b", "c", "d", "e")
+}
+
+// The merge function and the expiry filter must not be given an empty value in
+// place of a large one that could not be read.
+func TestCompactionSurvivesEachFailedRead(t *testing.T) {
+	large := strings.Repeat("v", 5000)
+	for nth := 1; ; nth++ {
+		db := openFaulty(t, simdisk.New(1))
+		tree, err := db.CreateTree(lsm.TreeSpec{Name: "t", Kind: lsmtest.RowKind, Settings: []byte(lsmtest.ExpiryOn)})
+		db.want(err, nil)
+		db.want(errors.Join(tree.Set([]byte("a/"), []byte(large)), tree.Set([]byte("b/"), []byte(large)), db.Flush()), nil)
+		db.want(tree.Merge([]byte("b/"), []byte("+")), nil)
+		db.disk.Inject(simdisk.Fault{Class: simdisk.Read, N: nth})
+		if err := tree.Compact(nil, nil); err != nil {
+			db.want(err, syscall.EIO)
+		}
+		if db.disk.Fired() == 0 {
+			if nth == 1 {
+				t.Fatal("the compaction read nothing")
+			}
+			return
+		}
+		for key, want := range map[string]string{"a/": large, "b/": large + "+"} {
+			if got, err := tree.Get([]byte(key)); err != nil || string(got) != want {
+				t.Fatalf("after read %d failed, %s holds %d bytes (%v), want %d", nth, key, len(got), err, len(want))
+			}
+		}
+	}
 }
 
 func TestSyncAfterRecoveryOnAFullDisk(t *testing.T) {

@@ -114,7 +114,7 @@ func (p *Player) outliveHistory() {
 
 // mergeOntoExpired has an idle file meet the expiry filter while a merge in memory needs its key.
 func (p *Player) mergeOntoExpired() {
-	names, handles := p.someTrees(func(t tree) bool { return string(t.spec.Settings) == expiryOn })
+	names, handles := p.someTrees(func(t tree) bool { return string(t.spec.Settings) == ExpiryOn })
 	if names == nil {
 		return
 	}

@@ -177,7 +177,7 @@ func (g *generator) freeName(s state) string {
 	}
 }
 
-func (g *generator) settings() []byte { return []byte(pick(g, expiryOn, "", "other")) }
+func (g *generator) settings() []byte { return []byte(pick(g, ExpiryOn, "", "other")) }
 
 func (g *generator) tree(s state) tree {
 	spec := lsm.TreeSpec{
@@ -191,7 +191,7 @@ func (g *generator) tree(s state) tree {
 	if low, high := g.IntN(len(g.rows)), g.IntN(len(g.rows)); low < high && oneIn(g, 3) {
 		spec.Lower, spec.Upper = []byte(g.rows[low]), []byte(g.rows[high])
 	}
-	return tree{spec: spec, lineage: []int{g.next()}, expires: string(spec.Settings) == expiryOn}
+	return tree{spec: spec, lineage: []int{g.next()}, expires: string(spec.Settings) == ExpiryOn}
 }
 
 func (g *generator) iterOptions() (o lsm.IterOptions) {

@@ -13,14 +13,14 @@ import (
 const (
 	// AppendKind has whole keys as prefixes.
 	AppendKind = "append"
-	// RowKind has prefixes that end with the first slash, and takes expiryOn as a setting.
+	// RowKind has prefixes that end with the first slash, and takes ExpiryOn as a setting.
 	RowKind = "row"
 )
 
-const (
-	expiryOn      = "expire"
-	expiredMarker = 'x'
-)
+// ExpiryOn makes a tree of RowKind drop the values that are empty or start with x.
+const ExpiryOn = "expire"
+
+const expiredMarker = 'x'
 
 // isExpired counts an empty value, so that a filter that is handed nothing after
 // a failed read drops a live key and is found out.
@@ -32,7 +32,7 @@ func Kinds() map[string]lsm.Kind {
 		AppendKind: func([]byte) (lsm.Behavior, error) { return lsm.Behavior{Merge: concatenate}, nil },
 		RowKind: func(settings []byte) (lsm.Behavior, error) {
 			behavior := lsm.Behavior{Merge: concatenate, Prefix: rowLength}
-			if string(settings) == expiryOn {
+			if string(settings) == ExpiryOn {
 				behavior.Expiry = newExpiryFilter
 			}
 			return behavior, nil

@@ -97,7 +97,7 @@ func (p *Player) configureTrees() {
 	var changed []tree
 	for _, name := range names {
 		t := p.state()[name]
-		t.spec.Settings, t.expires = settings, t.expires || string(settings) == expiryOn
+		t.spec.Settings, t.expires = settings, t.expires || string(settings) == ExpiryOn
 		changed = append(changed, t)
 	}
 	p.editTrees(nil, changed, func() ([]*lsm.Tree, error) { return handles, p.db.ConfigureTrees(settings, handles...) })

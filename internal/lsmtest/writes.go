@@ -151,7 +151,7 @@ func (p *Player) compact() {
 	if !p.didWrite(t.Compact([]byte(start), []byte(end))) {
 		return
 	}
-	if string(model.spec.Settings) != expiryOn || model.spec.History > 0 || len(p.snapshots)+len(p.iterators) > 0 {
+	if string(model.spec.Settings) != ExpiryOn || model.spec.History > 0 || len(p.snapshots)+len(p.iterators) > 0 {
 		return
 	}
 	got, ok := p.readTree(model, t)
