@@ -63,7 +63,7 @@ cross:
 fuzz:
 	go list ./fuzz/... | while read -r package; do \
 		go test -list '^Fuzz' $$package | sed -n '/^Fuzz/p' | while read -r target; do \
-			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$package; \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1x $$package; \
 		done; \
 	done
 

@@ -30,6 +30,7 @@ type Iter struct {
 	heldIndex, heldData heldBlock
 	window              Window
 	missed              bool // the current block had to be read from the file
+	blocksWalked        int  // since the last seek
 	finds               uint32
 	seekKey             []byte
 }
@@ -110,7 +111,7 @@ func (it *Iter) loadBlockFor(key []byte) bool {
 		if stored, it.err = it.window.payload(file, h); it.err != nil {
 			return false
 		}
-		if it.OnePass || !file.Cache.WantsFor(slot, stored.size, key) {
+		if it.OnePass || !file.Cache.WantsFor(slot, stored.size, cache.Reader{Row: key, Scanning: it.blocksWalked > longScan}) {
 			slot = nil
 		}
 		if it.err = it.heldData.fill(file, stored, h, 0, slot); it.err != nil {
@@ -121,7 +122,7 @@ func (it *Iter) loadBlockFor(key []byte) bool {
 }
 
 func (it *Iter) nextBlock() bool {
-	if it.failed() {
+	if it.blocksWalked++; it.failed() {
 		return false
 	}
 	ok := (it.index.next() || !it.failed() && it.loadPartition(it.partition+1) && it.index.first()) && it.loadBlock()
@@ -135,7 +136,7 @@ func (it *Iter) nextBlock() bool {
 }
 
 func (it *Iter) prevBlock() bool {
-	if it.failed() {
+	if it.blocksWalked++; it.failed() {
 		return false
 	}
 	return (it.index.prev() || !it.failed() && it.loadPartition(it.partition-1) && it.index.last()) &&
@@ -144,6 +145,7 @@ func (it *Iter) prevBlock() bool {
 
 // seekIndex moves the index to the only block that can hold key's newest version.
 func (it *Iter) seekIndex(key []byte) bool {
+	it.blocksWalked = 0
 	return !it.failed() && it.loadPartition(it.section.lastKeys.FirstAtOrAbove(key)) &&
 		(it.index.seekGE(key) || it.index.fail())
 }
@@ -158,6 +160,9 @@ func (it *Iter) SeekGE(key []byte) bool {
 	it.prefetch(it.valueEnd-len(it.Value), scanLead)
 	return true
 }
+
+// longScan is how many blocks or large values in a row make a reader a scan.
+const longScan = 64
 
 // scanLead is how much of a block's values a scan asks for ahead. The processor
 // then sees the pattern.
@@ -179,6 +184,7 @@ func (it *Iter) SeekLT(key []byte) bool {
 
 // Last moves to the last key.
 func (it *Iter) Last() bool {
+	it.blocksWalked = 0
 	return !it.failed() && it.loadPartition(len(it.section.partitions)-1) && it.index.last() &&
 		it.loadBlock() && it.last() && it.rewind()
 }

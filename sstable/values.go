@@ -62,12 +62,13 @@ func (r *ValueReader) CheckFooter() error {
 type Value struct {
 	held   heldBlock
 	padded []byte
+	loads  int // since Release
 }
 
 // Release lets go of the bytes that Load returned.
 func (v *Value) Release() {
 	v.held.release()
-	v.held.private, v.padded = trimmed(v.held.private), trimmed(v.padded)
+	v.held.private, v.padded, v.loads = trimmed(v.held.private), trimmed(v.padded), 0
 }
 
 // Load returns the value at h, which stays valid until v is used again.
@@ -75,6 +76,7 @@ func (r *ValueReader) Load(v *Value, h Handle, window *Window) ([]byte, error) {
 	var space [8]byte
 	key := r.Cache.OffsetKey(r.owner, h.Offset, &space)
 	v.held.release()
+	v.loads++
 	if row, pin, ok := r.Cache.GetRow(&key); ok {
 		v.held.pin = pin
 		return row.Value, nil
@@ -95,7 +97,7 @@ func (r *ValueReader) Load(v *Value, h Handle, window *Window) ([]byte, error) {
 		return nil, err
 	}
 	value := v.held.data[:size:size]
-	if r.Cache.WantsRow(&key, size) {
+	if r.Cache.WantsRow(&key, size, cache.Reader{Scanning: v.loads > longScan}) {
 		r.Cache.PutRow(&key, cache.Row{Value: value})
 	}
 	return value, nil

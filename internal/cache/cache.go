@@ -214,14 +214,23 @@ func (c *Cache) Unchanged(t Ticket) bool { return c.holds(t.segment, t.position)
 
 // Wants records a miss and reports whether the block deserves a place: always
 // while there is room, and later only if it would have been hit had its last
-// miss been kept. That keeps scans from flushing the cache.
-func (c *Cache) Wants(slot *Slot, size int) bool { return c.WantsFor(slot, size, nil) }
+// miss been kept.
+func (c *Cache) Wants(slot *Slot, size int) bool { return c.WantsFor(slot, size, Reader{}) }
 
-// WantsFor is Wants for a reader of one row, which the cache can keep far more
-// cheaply. Its block deserves a place only once several rows have missed it.
-func (c *Cache) WantsFor(slot *Slot, size int, row []byte) bool {
-	now := c.noteMiss(size)
-	if !c.IsFull() {
+// Reader describes who missed.
+type Reader struct {
+	// Row is set for a reader of one row, which the cache can keep far more
+	// cheaply. Its block deserves a place only once several rows have missed it.
+	Row []byte
+	// Scanning is set deep in a scan. Most never come back, so what they miss
+	// must earn its place even while there is room.
+	Scanning bool
+}
+
+// WantsFor is Wants for a particular reader.
+func (c *Cache) WantsFor(slot *Slot, size int, r Reader) bool {
+	now, row := c.noteMiss(size), r.Row
+	if !c.IsFull() && !r.Scanning {
 		return true
 	}
 	var who, earlier uint64

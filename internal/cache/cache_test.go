@@ -60,7 +60,7 @@ func use(c *Cache, rng *rand.Rand, slots []Slot, owners [2]Owner) (pinned, error
 	key, want := c.RowKey(owners[id%2], fmt.Append(nil, id/2)), content(id)[:id%300]
 	row, pin, hit := c.GetRow(&key)
 	if !hit {
-		if c.WantsRow(&key, len(want)) {
+		if c.WantsRow(&key, len(want), Reader{}) {
 			c.PutRow(&key, Row{Value: want, Stamp: uint64(id), Kind: uint8(id)})
 		}
 		return pinned{}, nil

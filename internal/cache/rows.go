@@ -113,10 +113,10 @@ func (c *Cache) GetRow(k *RowKey) (Row, Pin, bool) {
 	return Row{}, Pin{}, false
 }
 
-// WantsRow is Wants for a row.
-func (c *Cache) WantsRow(k *RowKey, size int) bool {
+// WantsRow is WantsFor for a row.
+func (c *Cache) WantsRow(k *RowKey, size int, r Reader) bool {
 	now := c.noteMiss(size)
-	if !c.IsFull() {
+	if !c.IsFull() && !r.Scanning {
 		return true
 	}
 	slot := c.victim(k)
