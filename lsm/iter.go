@@ -322,6 +322,7 @@ func (c *cursor) findLive() bool {
 		cover := c.coverOf(top.entry.Key)
 		if r.begin(0); cover != nil {
 			if r.floor = cover.version; top.rank > cover.rank {
+				c.noteDead(top, true)
 				ok = c.skip(cover)
 				continue
 			}
@@ -333,23 +334,33 @@ func (c *cursor) findLive() bool {
 		if c.err == nil {
 			c.err = r.finish(top.entry.Key, c.view.rules)
 		}
-		// Only what a compaction could remove counts as waste.
-		if !r.found && visible && top.section != sstable.History {
-			r.steps++
-		}
-		if r.steps >= minWastedSteps {
-			c.waste.note(top.entry.Key, r.steps)
-			r.steps = 0
-		}
 		if r.found || c.err != nil {
+			c.noteSteps(top)
 			return c.err == nil
 		}
-		if c.skipped++; c.ctx != nil {
-			c.err = c.ctx.Err()
-		}
+		c.noteDead(top, visible)
 		ok = c.advance()
 	}
 	return false
+}
+
+// noteDead counts a move past top's key, or past the deleted range that holds it.
+func (c *cursor) noteDead(top *source, visible bool) {
+	// Only what a compaction could remove counts as waste.
+	if visible && top.section != sstable.History {
+		c.resolver.steps++
+	}
+	c.noteSteps(top)
+	if c.skipped++; c.ctx != nil && c.err == nil {
+		c.err = c.ctx.Err()
+	}
+}
+
+func (c *cursor) noteSteps(top *source) {
+	if r := &c.resolver; r.steps >= minWastedSteps {
+		c.waste.note(top.entry.Key, r.steps)
+		r.steps = 0
+	}
 }
 
 // All moves from the first key to the last, yielding slices that the iterator
