@@ -21,12 +21,17 @@ func (db *DB) admit(ctx context.Context, p *pending) error {
 			return err
 		}
 	}
+	var worst *Tree
+	most := slowRuns
 	for _, t := range p.trees {
-		if runs := int(t.runCount.Load()); runs > slowRuns {
-			return db.throttle(ctx, t, runs, len(p.frame))
+		if runs := int(t.runCount.Load()); runs > most {
+			worst, most = t, runs
 		}
 	}
-	return nil
+	if worst == nil {
+		return nil
+	}
+	return db.throttle(ctx, worst, most, len(p.frame))
 }
 
 func (db *DB) throttle(ctx context.Context, t *Tree, runs, size int) error {

@@ -175,7 +175,7 @@ func (db *DB) compactStep(c *compaction) (done bool, keysRead int64, err error) 
 	finished := c.span
 	if plan.hasRewrite {
 		out, err = db.rewrite(&rewriteJob{
-			view: v.view, readers: judge.readers, span: plan.rewrite, sizeLimit: judge.fileSize,
+			view: v.view, readers: db.readersOf(v.view), span: plan.rewrite, sizeLimit: judge.fileSize,
 			newer: v.runs[:from], runs: inputs, older: v.runs[to:],
 			movesValues: func(f *valueFile) bool { return c.thorough || isSparse(f) || f.Size < judge.smallValueFile },
 		})
@@ -237,7 +237,7 @@ func (db *DB) installStep(c *compaction, inputs []*run, finished base.Span, move
 // judge weighs the files of one view.
 type judge struct {
 	rules    *rules
-	readers  readers
+	oldest   Version // that a reader needs
 	now      Version
 	fileSize int64 // to aim for
 	// Values move out of smaller files when they can, which bounds their number.
@@ -246,7 +246,7 @@ type judge struct {
 }
 
 func (db *DB) judgeOf(v *view) *judge {
-	j := &judge{rules: v.rules, readers: db.readersOf(v), now: db.now(), shares: map[*tableFile]float64{}}
+	j := &judge{rules: v.rules, oldest: min(db.snapshots.oldest(), db.historyStart(v)), now: db.now(), shares: map[*tableFile]float64{}}
 	var size int64
 	for _, r := range v.runs {
 		size += r.size
@@ -282,7 +282,7 @@ func (j *judge) garbage(s *slice) int64 {
 	if t.Deletes > 0 {
 		dead = max(t.Size*t.Deletes/t.Keys, 1)
 	}
-	if t.MaxVersion <= j.readers.oldest() {
+	if t.MaxVersion <= j.oldest {
 		dead += t.History + t.Ranges
 		if t.Keys == 0 {
 			dead = t.TotalSize()

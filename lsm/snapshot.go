@@ -56,6 +56,7 @@ func (db *DB) NewSnapshot() *Snapshot {
 		s.open = map[Version]int{}
 	}
 	s.open[version]++
+	s.least = min(s.least, version)
 	return &Snapshot{db: db, version: version, pinned: true}
 }
 
@@ -89,7 +90,9 @@ func (s *Snapshot) Close() error {
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	if set.open[s.version]--; set.open[s.version] == 0 {
-		delete(set.open, s.version)
+		if delete(set.open, s.version); s.version == set.least {
+			set.knowsLeast = false
+		}
 	}
 	return nil
 }
@@ -139,6 +142,22 @@ func (t *Tree) acquireAt(s *Snapshot, h hold) (heldView, Version, error) {
 type snapshotSet struct {
 	mu   sync.Mutex
 	open map[Version]int
+	// least is kept because planning asks for it for every tree, with db.mu held.
+	least      Version
+	knowsLeast bool
+}
+
+// oldest returns MaxVersion if no snapshot is open.
+func (s *snapshotSet) oldest() Version {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.knowsLeast {
+		s.least, s.knowsLeast = base.MaxVersion, true
+		for version := range s.open {
+			s.least = min(s.least, version)
+		}
+	}
+	return s.least
 }
 
 func (s *snapshotSet) count() (n int) {
@@ -165,13 +184,17 @@ type readers struct {
 
 // readersOf must be called after the view to be compacted has been acquired.
 func (db *DB) readersOf(v *view) readers {
-	r := readers{snapshots: db.snapshots.versions(), historyStart: base.MaxVersion}
-	if history := Version(v.state.History); history > 0 {
-		r.historyStart = max(db.now(), history) - history
-	}
+	r := readers{snapshots: db.snapshots.versions(), historyStart: db.historyStart(v)}
 	n, _ := slices.BinarySearch(r.snapshots, r.historyStart)
 	r.snapshots = r.snapshots[:n]
 	return r
+}
+
+func (db *DB) historyStart(v *view) Version {
+	if history := Version(v.state.History); history > 0 {
+		return max(db.now(), history) - history
+	}
+	return base.MaxVersion
 }
 
 // first returns the oldest reader that sees version. Two versions with the same
