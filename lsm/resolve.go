@@ -199,14 +199,21 @@ func (l *valueLoader) windowFor(file *valueFile) *sstable.Window {
 	if l.loads++; !file.Direct || l.loads < loadsBeforeScan {
 		return &l.window
 	}
-	w := l.windows[file]
-	if w == nil {
-		if l.windows == nil || len(l.windows) == maxValueWindows {
-			l.windows = map[*valueFile]*sstable.Window{}
-		}
-		w = &sstable.Window{}
-		l.windows[file] = w
+	if w := l.windows[file]; w != nil {
+		return w
 	}
+	w := &sstable.Window{}
+	if l.windows == nil {
+		l.windows = map[*valueFile]*sstable.Window{}
+	} else if len(l.windows) == maxValueWindows {
+		// Files come in turn, so taking any window beats taking the oldest.
+		for other := range l.windows {
+			w = l.windows[other]
+			delete(l.windows, other)
+			break
+		}
+	}
+	l.windows[file] = w
 	return w
 }
 
