@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"path/filepath"
 	"sync"
 
 	"google.golang.org/grpc"
@@ -60,6 +61,11 @@ func Open(dir string, opts Options) (*DB, error) {
 	engineOptions, err := opts.forEngine()
 	if err != nil {
 		return nil, err
+	}
+	if dir != "" { // the process may change its working directory
+		if dir, err = filepath.Abs(dir); err != nil {
+			return nil, err
+		}
 	}
 	db := &DB{}
 	if db.engine, err = openWhenFree(dir, engineOptions); err != nil {

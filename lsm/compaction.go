@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/stele/stele/internal/base"
@@ -88,7 +89,7 @@ func (db *DB) planCompaction(t *Tree) *compaction {
 	stats := make([]runStats, len(v.runs))
 	for i, r := range v.runs {
 		stats[i] = judge.stats(r)
-		stats[i].busy = slices.Contains(t.busy, r.ID)
+		stats[i].busy = slices.Contains(t.busy, r.ID) || slices.ContainsFunc(t.damaged, r.usesFile)
 	}
 	from, to := pick(stats, t.seekSteps.Load() >= mergeCost(v.runs))
 	if from == to {
@@ -128,6 +129,9 @@ func (db *DB) runCompaction(c *compaction) error {
 		// A cleanup that turned out large must earn its cost before the next.
 		t.cleanup = nil
 		t.wastedSteps.Store(-keysRead)
+	}
+	if damage, ok := errors.AsType[*CorruptError](err); ok && !slices.Contains(t.damaged, filepath.Base(damage.File)) {
+		t.damaged = append(t.damaged, filepath.Base(damage.File))
 	}
 	interrupted := errors.Is(err, ErrTreeGone) || errors.Is(err, ErrClosed)
 	if !interrupted {

@@ -47,6 +47,46 @@ func TestAFileShortenedWhileMappedGivesAnError(t *testing.T) {
 	}
 }
 
+func TestWritesGoOnAboveADamagedRun(t *testing.T) {
+	dir := t.TempDir()
+	db, err := lsm.Open(dir, lsm.Options{NoSync: true, InlineMaintenance: true, Logger: storetest.Options(nil).Logger})
+	must(err)
+	overwrite := func(round int) {
+		for i := range 100 {
+			if err := db.Set(fmt.Append(nil, i), fmt.Append(nil, round)); err != nil {
+				t.Fatalf("round %d: %v", round, err)
+			}
+		}
+		must(db.Flush())
+	}
+	overwrite(0)
+	truncateAll(t, dir, "*.table")
+	for round := 1; round <= 100; round++ {
+		overwrite(round)
+	}
+	if value, err := db.Get([]byte("7")); err != nil || string(value) != "100" {
+		t.Errorf("got %q, %v", value, err)
+	}
+	if m := db.Metrics(); m.Failures == 0 || m.MaxRuns > 12 {
+		t.Errorf("%d failed compactions left %d runs", m.Failures, m.MaxRuns)
+	}
+	must(db.Close())
+}
+
+func TestAStoreOutlastsAChangeOfDirectory(t *testing.T) {
+	home := t.TempDir()
+	t.Chdir(home)
+	db, err := lsm.Open("store", lsm.Options{})
+	must(err)
+	t.Chdir(t.TempDir())
+	if err := errors.Join(db.Set([]byte("key"), nil), db.Close()); err != nil {
+		t.Fatal(err)
+	}
+	if tables, _ := filepath.Glob(filepath.Join(home, "store", "*.table")); len(tables) != 1 {
+		t.Errorf("the store has tables %v", tables)
+	}
+}
+
 func TestALogShortenedWhileMappedStopsWrites(t *testing.T) {
 	dir := t.TempDir()
 	s := storetest.Create(t, dir, lsm.Options{NoSync: true, Logger: storetest.Options(nil).Logger})

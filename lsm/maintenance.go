@@ -30,6 +30,9 @@ type treeMaintenance struct {
 	manual  int              // calls of Compact that are waiting for their turn
 	retry   retry
 	cleanup *cleanup
+	// damaged names the files that a compaction could not read. Their runs are
+	// left alone, so that the others still merge and writes go on.
+	damaged []string
 
 	// These need no lock.
 	wastedSteps, seekSteps, scatterSteps atomic.Int64
@@ -120,7 +123,7 @@ func (db *DB) nextCompaction() *compaction {
 	for len(db.due) > 0 && !db.recovering && db.writeError() == nil {
 		t := db.due[0]
 		db.due, t.isDue = db.due[1:], false
-		if t.manual > 0 || t.retry.isWaiting() {
+		if t.manual > 0 && t.runCount.Load() < slowRuns || t.retry.isWaiting() {
 			continue
 		}
 		if c := db.planCompaction(t); c != nil {

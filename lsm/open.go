@@ -30,12 +30,18 @@ func Open(dir string, opts Options) (*DB, error) {
 }
 
 func open(dir string, opts Options) (*DB, error) {
+	onDisk := opts.FS == nil && !opts.InMemory
 	opts, err := opts.withDefaults()
 	if err != nil {
 		return nil, err
 	}
 	if dir == "" && !opts.InMemory {
 		return nil, fmt.Errorf("%w: the directory's name is empty", ErrInvalid)
+	}
+	if onDisk { // the process may change its working directory
+		if dir, err = filepath.Abs(dir); err != nil {
+			return nil, err
+		}
 	}
 	db := &DB{opts: opts, dir: dir, disk: &vfs.Fallback{FS: opts.FS}, trees: map[string]*Tree{}}
 	db.changed.L, db.arenas = &db.mu, memtable.NewPool(opts.MemtableSize)

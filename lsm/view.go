@@ -2,6 +2,7 @@ package lsm
 
 import (
 	"bytes"
+	"slices"
 	"sync/atomic"
 
 	"github.com/stele/stele/internal/base"
@@ -168,6 +169,12 @@ func newRun(state *manifest.Run, table func(*manifest.Table) *tableFile) *run {
 	}
 	r.uppers = base.NewKeyIndex(uppers)
 	return r
+}
+
+func (r *run) usesFile(name string) bool {
+	return slices.ContainsFunc(r.slices, func(s slice) bool {
+		return s.table.name == name || slices.ContainsFunc(s.table.values, func(f *valueFile) bool { return f.name == name })
+	})
 }
 
 // sliceOf returns the slice whose bounds hold key, or nil.
