@@ -1,8 +1,11 @@
 package rpc
 
 import (
+	"bytes"
+	"strings"
 	"sync"
 
+	"github.com/dustin/go-humanize"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -23,12 +26,21 @@ const (
 
 // decodedCost estimates the memory that a request takes while it runs, without
 // decoding it. Malformed bytes are left for the decoder to report.
-func decodedCost(wire []byte, message protoreflect.MessageDescriptor) (int64, error) {
-	elements := shapeOf(message).count(wire, maxDepth)
-	if elements > maxElements {
+func (l *limits) decodedCost(wire []byte, message protoreflect.MessageDescriptor) (int64, error) {
+	found := shapeOf(message).count(wire, maxDepth)
+	if found.elements > maxElements {
 		return 0, status.Errorf(codes.InvalidArgument, "the request has more than %d messages and list items", maxElements)
 	}
-	return copies*int64(len(wire)) + elementCost*int64(elements), nil
+	size := int64(len(wire)) + found.repeated
+	if size > l.writeSize {
+		return 0, l.overWriteSize("a request that repeats its row key for each mutation", size)
+	}
+	return copies*size + elementCost*int64(found.elements), nil
+}
+
+func (l *limits) overWriteSize(what string, size int64) error {
+	return status.Errorf(codes.ResourceExhausted, "%s comes to %d bytes, over the limit of %s that the server's --memory sets",
+		what, size, humanize.IBytes(uint64(l.writeSize)))
 }
 
 // shape says which fields of a message take memory beyond their bytes.
@@ -40,6 +52,8 @@ type fieldShape struct {
 	message *shape
 	list    bool
 	packed  bool // it may hold many numbers
+	rowKey  bool // the engine's batch repeats it for each item of the lists beside it
+	deletes bool // a range, both of whose ends hold the row key
 }
 
 var shapes sync.Map // protoreflect.MessageDescriptor to *shape
@@ -60,13 +74,14 @@ func buildShape(message protoreflect.MessageDescriptor, built map[protoreflect.F
 	built[message.FullName()] = s
 	for i := range message.Fields().Len() {
 		field := message.Fields().Get(i)
-		if field.Message() == nil && !field.IsList() {
+		rowKey := field.Name() == "row_key"
+		if field.Message() == nil && !field.IsList() && !rowKey {
 			continue
 		}
 		for len(s.fields) <= int(field.Number()) {
 			s.fields = append(s.fields, fieldShape{})
 		}
-		f := fieldShape{list: field.IsList(), packed: field.IsPacked()}
+		f := fieldShape{list: field.IsList(), packed: field.IsPacked(), rowKey: rowKey, deletes: strings.HasPrefix(string(field.Name()), "delete_from_")}
 		if field.Message() != nil {
 			f.message = buildShape(field.Message(), built)
 		}
@@ -75,10 +90,17 @@ func buildShape(message protoreflect.MessageDescriptor, built map[protoreflect.F
 	return s
 }
 
-// count returns at least the number of messages and list items that decoding
-// wire makes, or some number above maxElements.
-func (s *shape) count(wire []byte, depth int) (elements int) {
-	for len(s.fields) > 0 && len(wire) > 0 && elements <= maxElements && depth > 0 {
+// tally is at least what a message takes beyond its bytes.
+type tally struct {
+	elements int   // messages and list items
+	deletes  int   // among its own fields
+	repeated int64 // bytes in further copies of row keys
+}
+
+// count walks wire, and stops early above maxElements.
+func (s *shape) count(wire []byte, depth int) (found tally) {
+	var keySize, keyUses int
+	for len(s.fields) > 0 && len(wire) > 0 && found.elements <= maxElements && depth > 0 {
 		number, kind, n := protowire.ConsumeTag(wire)
 		if n < 0 {
 			break
@@ -99,12 +121,22 @@ func (s *shape) count(wire []byte, depth int) (elements int) {
 		}
 		switch field := s.fields[number]; {
 		case field.message != nil:
-			elements += 1 + field.message.count(body, depth-1)
+			inner := field.message.count(body, depth-1)
+			found.elements += 1 + inner.elements
+			found.repeated += inner.repeated
+			if field.list {
+				keyUses += 1 + inner.deletes
+			} else if field.deletes {
+				found.deletes = 1
+			}
 		case field.packed:
-			elements += max(len(body), 1)
+			found.elements += max(len(body), 1)
 		case field.list:
-			elements++
+			found.elements++
+		case field.rowKey:
+			keySize = len(body) + bytes.Count(body, []byte{0}) // a zero is stored escaped
 		}
 	}
-	return elements
+	found.repeated += int64(keySize) * int64(max(keyUses-1, 0))
+	return found
 }

@@ -25,6 +25,7 @@ const (
 // call that holds a part of running waits for no other budget.
 type limits struct {
 	requestSize int
+	writeSize   int64  // of what one call puts in the engine's batch
 	streams     uint32 // on one connection
 	window      int32  // how much of a request a client may send before it is admitted
 	patience    time.Duration
@@ -45,6 +46,7 @@ func newLimits(memory int64) limits {
 	return limits{
 		window:      int32(window),
 		requestSize: requestSize,
+		writeSize:   max(int64(requestSize), memory/16),
 		streams:     uint32(min(max(memory/16/window, 128), 4096)),
 		patience:    defaultPatience,
 		arriving:    newBudget("arriving requests", memory/32),

@@ -16,9 +16,12 @@ import (
 )
 
 const (
-	// smallRequest is the size up to which a request waits for no budget. The
-	// number of streams bounds those.
+	// A request of up to smallRequest bytes that costs up to smallCost waits for no
+	// budget. The number of streams bounds those.
 	smallRequest = 16 << 10
+	smallCost    = 128 << 10
+	// tinyRequest is the size up to which no valid request costs more than that.
+	tinyRequest = 512
 	// pieceSize is how much of a large request the transport holds at a time.
 	pieceSize = 2 << 20
 )
@@ -47,9 +50,12 @@ func (c *Call) ReceiveWith(req proto.Message, decode func(wire []byte) error) er
 		return err
 	}
 	if size > smallRequest {
-		err = c.readLarge(stream, size, req.ProtoReflect().Descriptor())
+		err = c.readLarge(stream, size)
 	} else {
 		err = c.readBody(stream, size, func() {})
+	}
+	if err == nil && size > tinyRequest {
+		err = c.admit(req.ProtoReflect().Descriptor())
 	}
 	if err != nil {
 		return err
@@ -72,7 +78,7 @@ func (c *Call) dropWire() {
 	}
 }
 
-func (c *Call) readLarge(stream transportStream, size int, message protoreflect.MessageDescriptor) (err error) {
+func (c *Call) readLarge(stream transportStream, size int) (err error) {
 	limits := &c.server.limits
 	if c.arriving, err = limits.arriving.reserve(c.Context(), int64(size), limits.patience); err != nil {
 		return err
@@ -82,13 +88,18 @@ func (c *Call) readLarge(stream transportStream, size int, message protoreflect.
 		// This fails only if the stream has ended already.
 		_ = stream.WriteStatus(status.Newf(codes.DeadlineExceeded, "the request stopped arriving for %v", limits.patience))
 	})
-	err = c.readBody(stream, size, func() { stalled.Reset(limits.patience) })
-	if stalled.Stop(); err != nil {
+	defer stalled.Stop()
+	return c.readBody(stream, size, func() { stalled.Reset(limits.patience) })
+}
+
+// admit waits for the memory to decode and run the request that has arrived.
+func (c *Call) admit(message protoreflect.MessageDescriptor) error {
+	limits := &c.server.limits
+	cost, err := limits.decodedCost(*c.received, message)
+	if err != nil || len(*c.received) <= smallRequest && cost <= smallCost {
 		return err
 	}
-	if c.requestCost, err = decodedCost(*c.received, message); err != nil {
-		return err
-	}
+	c.requestCost = cost
 	c.request, err = limits.running.reserve(c.Context(), c.requestCost, limits.patience)
 	if c.requestCost <= limits.running.size {
 		c.arriving.release() // or else there is no room for the next to arrive meanwhile

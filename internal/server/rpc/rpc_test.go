@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -160,8 +161,42 @@ func TestElementsAreCountedAtEveryDepth(t *testing.T) {
 	req := &bigtablepb.ReadRowsRequest{TableName: "t", Filter: inner, Rows: &bigtablepb.RowSet{RowKeys: bytes.Fields([]byte("a b c"))}}
 	wire, err := proto.Marshal(req)
 	must(t, err)
-	if got := shapeOf(req.ProtoReflect().Descriptor()).count(wire, maxDepth); got != 8 {
+	if got := shapeOf(req.ProtoReflect().Descriptor()).count(wire, maxDepth).elements; got != 8 {
 		t.Errorf("counted %d, want 4 for the filter and 4 for the rows", got)
+	}
+}
+
+func TestRepeatedRowKeysAreCounted(t *testing.T) {
+	key := []byte("four\x00")
+	set := &bigtablepb.Mutation{Mutation: &bigtablepb.Mutation_SetCell_{}}
+	drop := &bigtablepb.Mutation{Mutation: &bigtablepb.Mutation_DeleteFromRow_{}}
+	entry := &bigtablepb.MutateRowsRequest_Entry{RowKey: key, Mutations: []*bigtablepb.Mutation{set, set, drop}}
+	for req, repeats := range map[proto.Message]int64{
+		&bigtablepb.MutateRowRequest{RowKey: key, Mutations: entry.Mutations[:1]}:                            0,
+		&bigtablepb.MutateRowsRequest{Entries: []*bigtablepb.MutateRowsRequest_Entry{entry, entry}}:          6,
+		&bigtablepb.CheckAndMutateRowRequest{RowKey: key, FalseMutations: entry.Mutations}:                   3,
+		&bigtablepb.ReadModifyWriteRowRequest{RowKey: key, Rules: []*bigtablepb.ReadModifyWriteRule{{}, {}}}: 1,
+	} {
+		wire, err := proto.Marshal(req)
+		must(t, err)
+		if got := shapeOf(req.ProtoReflect().Descriptor()).count(wire, maxDepth).repeated; got != 6*repeats {
+			t.Errorf("%T: counted %d bytes, want %d", req, got, 6*repeats)
+		}
+	}
+}
+
+func TestSmallRequestWithALongKeyWaitsOrIsRefused(t *testing.T) {
+	f := start(t, writeHandlers)
+	running := &f.server.limits.running
+	held, err := running.reserve(t.Context(), running.size, time.Second)
+	must(t, err)
+	defer held.release()
+	set := []*bigtablepb.Mutation{{Mutation: &bigtablepb.Mutation_SetCell_{}}}
+	for count, want := range map[int]codes.Code{2: codes.OK, 1000: codes.Unavailable, 2500: codes.ResourceExhausted, 40_000: codes.ResourceExhausted} {
+		req := &bigtablepb.MutateRowRequest{RowKey: bytes.Repeat([]byte("k"), 4<<10), Mutations: slices.Repeat(set, count)}
+		if _, err := f.MutateRow(t.Context(), req); status.Code(err) != want {
+			t.Errorf("%d mutations gave %v, want %v", count, err, want)
+		}
 	}
 }
 
