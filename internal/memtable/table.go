@@ -13,9 +13,10 @@ import (
 // order. Readers may see a write before it is complete, so they must ignore
 // versions that have not been published to them.
 type Table struct {
-	arena  *Arena
-	salt   uint64 // separates the tables in the arena's filter
-	points btree
+	arena    *Arena
+	salt     uint64 // separates the tables in the arena's filter
+	prepared uint64 // the hash that Prepare was last given
+	points   btree
 	// ranges has a key at each bound of a deleted range. Its versions are those
 	// of the deletes that cover the keys from the bound before up to it, ending
 	// with version 0.
@@ -52,6 +53,10 @@ type Place struct {
 // Prepare starts loading the memory that an AddAt of key will touch. Only the
 // writer may call it.
 func (t *Table) Prepare(key []byte, hash uint64) Place {
+	if hash == t.prepared {
+		return Place{} // the keys of one row mostly share the leaf of the first
+	}
+	t.prepared = hash
 	word, _ := t.arena.filterBits(hash + t.salt)
 	offheap.PrefetchAt(unsafe.Pointer(word), 8)
 	n := at[node](t.points.root.Load())
@@ -126,26 +131,20 @@ func (n *node) push(i int, r *record) {
 type btree struct {
 	root atomic.Uint64
 	// tail is the leaf whose last key was the latest insert, if that is so.
-	tail                *node
-	ascending           bool // the latest insert found its place through tail
+	tail      *node
+	ascending bool // the latest insert found its place through tail
+	// The latest record, and its leaf. Only a later add can split that.
+	latest              *record
+	latestLeaf          *node
 	innerLevels, splits int
 }
 
 // add takes r's leaf, if the caller knows it.
 func (t *btree) add(a *Arena, r *record, leaf *node) {
-	var i int
-	key := r.key()
-	if t.ascending = t.tail != nil && t.tail.endsBefore(key) && t.tail.count.Load() < maxKeys; t.ascending {
-		leaf, i = t.tail, int(t.tail.count.Load())
-	} else {
-		if leaf == nil || leaf.count.Load() == maxKeys {
-			leaf = t.leafWithRoom(a, key)
-		}
-		var found bool
-		if i, found = leaf.search(key); found {
-			leaf.push(i, r)
-			return
-		}
+	leaf, i, found := t.slotFor(a, r.key(), leaf)
+	if t.latest, t.latestLeaf = r, leaf; found {
+		leaf.push(i, r)
+		return
 	}
 	if t.tail = nil; i == int(leaf.count.Load()) {
 		t.tail = leaf
@@ -154,6 +153,27 @@ func (t *btree) add(a *Arena, r *record, leaf *node) {
 	leaf.insert(i, r)
 	leaf.stamp.Add(1)
 }
+
+// slotFor returns key's slot, in a leaf that has room. It tries the places of
+// the latest insert before it descends.
+func (t *btree) slotFor(a *Arena, key []byte, known *node) (leaf *node, i int, found bool) {
+	if t.ascending = t.tail.hasRoom() && t.tail.endsBefore(key); t.ascending {
+		return t.tail, int(t.tail.count.Load()), false
+	}
+	if leaf = t.latestLeaf; known == nil && leaf.hasRoom() && base.CommonPrefix(key, t.latest.key()) >= int(leaf.prefix.Load()) {
+		// A key with the leaf's prefix that falls between two of its keys belongs there.
+		if i, found = leaf.search(key); found || 0 < i && i < int(leaf.count.Load()) {
+			return leaf, i, found
+		}
+	}
+	if leaf = known; !leaf.hasRoom() {
+		leaf = t.leafWithRoom(a, key)
+	}
+	i, found = leaf.search(key)
+	return leaf, i, found
+}
+
+func (n *node) hasRoom() bool { return n != nil && n.count.Load() < maxKeys }
 
 func (n *node) childFor(key []byte) int {
 	i, found := n.search(key)
