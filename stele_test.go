@@ -237,3 +237,15 @@ func TestRowsOfEverySizeArriveWhole(t *testing.T) {
 		t.Errorf("spools were left: %v, %v", left, err)
 	}
 }
+
+func TestAppendsStopAtWhatMemoryAllows(t *testing.T) {
+	_, conn := open(t, t.TempDir(), stele.Options{Memory: stele.MinMemory})
+	table := createTable(t, conn)
+	for i, want := range []codes.Code{codes.OK, codes.OK, codes.ResourceExhausted} {
+		rule := bigtable.NewReadModifyWrite()
+		rule.AppendValue("f", "q", make([]byte, 3<<20))
+		if _, err := table.ApplyReadModifyWrite(t.Context(), "row", rule); status.Code(err) != want {
+			t.Errorf("append %d gave %v, want %v", i, err, want)
+		}
+	}
+}

@@ -83,16 +83,12 @@ func yieldsCell(ctx context.Context, data *keyspace.Table, key []byte, predicate
 		return false, err
 	}
 	if it.First() {
-		var reader filter.Reader
+		reader := filter.Reader{Memory: callMemory{ctx}}
 		reader.Reset(ctx, predicate)
 		found, err = reader.Read(it, nil)
 	}
 	return found, cmp.Or(err, it.Close())
 }
-
-// maxQueueBytes is how much of stored values the calls of a queue may copy
-// before the rest are postponed. Each call's response has a copy of its own.
-const maxQueueBytes = 1 << 20
 
 // ruleQueue is the ReadModifyWriteRow calls that wait for one row's lock. The
 // first runs them all, so that a hot counter takes one sync for many callers.
@@ -205,11 +201,11 @@ func (s *Store) applyRules(t *table, key []byte, calls []*ruleCall) error {
 	}
 	editor := mutation.NewEditor(it, prefix, s.now(t.schema.Load()))
 	for _, call := range calls {
-		if editor.Copied() > maxQueueBytes {
-			break
+		if editor.Full() {
+			break // the rest are postponed
 		}
 		if call.err = call.ctx.Err(); call.err == nil {
-			call.changed, call.err = editor.Apply(call.rules)
+			call.changed, call.err = editor.Apply(call.rules, callMemory{call.ctx}.ReserveRewrite)
 		}
 	}
 	if err := it.Close(); err != nil {

@@ -1,10 +1,13 @@
 package server
 
 import (
+	"context"
+
 	"cloud.google.com/go/bigtable/admin/apiv2/adminpb"
 	"cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"cloud.google.com/go/longrunning/autogen/longrunningpb"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/stele/stele/internal/server/rpc"
 	"github.com/stele/stele/internal/server/writes"
@@ -20,8 +23,8 @@ func registerBigtable(server *rpc.Server, store *tablet.Store) {
 		"SampleRowKeys":      rpc.Streaming(store.SampleRowKeys),
 		"MutateRows":         writes.MutateRows(store.MutateRows),
 		"MutateRow":          writes.MutateRow(store.MutateRow),
-		"CheckAndMutateRow":  rpc.Unary(store.CheckAndMutateRow),
-		"ReadModifyWriteRow": rpc.Unary(store.ReadModifyWriteRow),
+		"CheckAndMutateRow":  readingWrite(store.CheckAndMutateRow),
+		"ReadModifyWriteRow": readingWrite(store.ReadModifyWriteRow),
 		"PingAndWarm":        rpc.Unary(store.PingAndWarm),
 	})
 	server.Register(adminpb.File_google_bigtable_admin_v2_bigtable_table_admin_proto.Services().ByName("BigtableTableAdmin"), rpc.Handlers{
@@ -63,6 +66,21 @@ func registerBigtable(server *rpc.Server, store *tablet.Store) {
 		"CancelOperation": rpc.Unary(store.CancelOperation),
 		"WaitOperation":   rpc.Unary(store.WaitOperation),
 	})
+}
+
+// readingWrite is [rpc.Unary] for a write that first reads its row.
+func readingWrite[M any, Req rpc.Message[M], Resp proto.Message](serve func(context.Context, Req) (Resp, error)) rpc.Handler {
+	return func(call *rpc.Call) error {
+		req := Req(new(M))
+		if err := call.Receive(req); err != nil {
+			return err
+		}
+		resp, err := serve(tablet.WithWriteMemory(call.Context(), call), req)
+		if err != nil {
+			return err
+		}
+		return call.Send(resp)
+	}
 }
 
 func readRows(store *tablet.Store) rpc.Handler {

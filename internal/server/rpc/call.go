@@ -76,13 +76,31 @@ func (c *Call) AdmitRead(lookup bool) (err error) {
 	return err
 }
 
-// Reserve waits for the memory to load a stored value, and keeps it until the next Send.
-func (c *Call) Reserve(valueSize int) (err error) {
+// Reserve waits for the memory for a read to load a stored value, and keeps it until the next Send.
+func (c *Call) Reserve(valueSize int) error {
+	return c.raise(&c.request, &c.server.limits.running, loadCopies*int64(valueSize))
+}
+
+// ReserveTest is Reserve for a write that holds a row's lock. It keeps the memory
+// until the response has left.
+func (c *Call) ReserveTest(valueSize int) error {
+	return c.raise(&c.read, &c.server.limits.locked, loadCopies*int64(valueSize))
+}
+
+// ReserveRewrite is ReserveTest for values that the call also writes and returns.
+func (c *Call) ReserveRewrite(size int) error {
 	limits := &c.server.limits
-	// The value is held both as stored and as decoded.
-	if cost := min(2*int64(valueSize), limits.running.size); cost > c.request.size {
-		c.releaseRequest()
-		c.request, err = limits.running.reserve(c.Context(), cost, limits.patience)
+	if int64(size) > limits.writeSize {
+		return limits.overWriteSize("what the rules would rewrite", int64(size))
+	}
+	return c.raise(&c.read, &limits.locked, rewriteCopies*int64(size))
+}
+
+// raise makes held at least cost. It lets go first, or two calls could wait for each other.
+func (c *Call) raise(held *reservation, from *budget, cost int64) (err error) {
+	if min(cost, from.size) > held.size {
+		held.release()
+		*held, err = from.reserve(c.Context(), cost, c.server.limits.patience)
 	}
 	return err
 }

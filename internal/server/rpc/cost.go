@@ -22,6 +22,10 @@ const (
 	elementCost = 128
 	// copies counts the decoded request and the engine's batch.
 	copies = 2
+	// loadCopies counts a value as stored and as decoded.
+	loadCopies = 2
+	// rewriteCopies adds the new value, the engine's batch and the response.
+	rewriteCopies = loadCopies + 3
 )
 
 // decodedCost estimates the memory that a request takes while it runs, without

@@ -22,7 +22,8 @@ const (
 )
 
 // limits are the shares of memory that calls wait for. None waits in a circle: a
-// call that holds a part of running waits for no other budget.
+// call takes arriving, running, row locks and locked in that order, and a read
+// takes lookups or scans while it holds nothing, and then running.
 type limits struct {
 	requestSize int
 	writeSize   int64  // of what one call puts in the engine's batch
@@ -31,6 +32,8 @@ type limits struct {
 	patience    time.Duration
 
 	arriving, running budget
+	// locked is for the stored values that writes load while they hold a row.
+	locked budget
 	// Lookups have a share of their own, so that slow scans cannot starve them.
 	lookups, scans budget
 }
@@ -51,6 +54,7 @@ func newLimits(memory int64) limits {
 		patience:    defaultPatience,
 		arriving:    newBudget("arriving requests", memory/32),
 		running:     newBudget("running requests", memory/16),
+		locked:      newBudget("writes that read large cells", memory/32),
 		lookups:     newBudget("lookups", memory/16),
 		scans:       newBudget("scans", memory/8),
 	}

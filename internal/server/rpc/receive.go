@@ -20,7 +20,7 @@ const (
 	// budget. The number of streams bounds those.
 	smallRequest = 16 << 10
 	smallCost    = 128 << 10
-	// tinyRequest is the size up to which no valid request costs more than that.
+	// tinyRequest is the size up to which no request costs much more than that.
 	tinyRequest = 512
 	// pieceSize is how much of a large request the transport holds at a time.
 	pieceSize = 2 << 20

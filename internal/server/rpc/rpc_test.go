@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"log/slog"
@@ -51,7 +52,7 @@ func start(t *testing.T, handlers Handlers) fixture {
 	t.Cleanup(func() {
 		must(t, conn.Close())
 		server.Stop()
-		for _, b := range []*budget{&server.limits.arriving, &server.limits.running, &server.limits.lookups, &server.limits.scans} {
+		for _, b := range []*budget{&server.limits.arriving, &server.limits.running, &server.limits.locked, &server.limits.lookups, &server.limits.scans} {
 			if !b.free.TryAcquire(b.size) {
 				t.Errorf("memory for %s was not given back", b.use)
 			}
@@ -197,6 +198,23 @@ func TestSmallRequestWithALongKeyWaitsOrIsRefused(t *testing.T) {
 		if _, err := f.MutateRow(t.Context(), req); status.Code(err) != want {
 			t.Errorf("%d mutations gave %v, want %v", count, err, want)
 		}
+	}
+}
+
+func TestRewritesWaitForEachOtherAndNotForRunningRequests(t *testing.T) {
+	f := start(t, Handlers{"MutateRow": func(c *Call) error {
+		if err := cmp.Or(c.Receive(&bigtablepb.MutateRowRequest{}), c.ReserveRewrite(1<<20)); err != nil {
+			return err
+		}
+		return c.Send(&bigtablepb.MutateRowResponse{})
+	}})
+	for full, want := range map[*budget]codes.Code{&f.server.limits.running: codes.OK, &f.server.limits.locked: codes.Unavailable} {
+		held, err := full.reserve(t.Context(), full.size, time.Minute)
+		must(t, err)
+		if _, err := f.MutateRow(t.Context(), &bigtablepb.MutateRowRequest{}); status.Code(err) != want {
+			t.Errorf("with no room for %s: got %v, want %v", full.use, err, want)
+		}
+		held.release()
 	}
 }
 

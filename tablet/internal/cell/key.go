@@ -20,6 +20,9 @@ const (
 	MaxRowSize = 256 << 20
 )
 
+// LargeValue is the size from which stored values are worth asking memory for.
+const LargeValue = 256 << 10
+
 // A zero byte is followed by one of these, so that a string sorts before its extensions.
 const (
 	terminator = 0x01

@@ -15,8 +15,6 @@ const (
 	missesBeforeSeek = 4
 	// pollEvery is how many units of work pass between looks at the context.
 	pollEvery = 1024
-	// largeValue is the size from which a value is worth asking memory for.
-	largeValue = 256 << 10
 )
 
 // stamp tells one row, pass or column that a Reader has met from all the others.
@@ -222,7 +220,7 @@ func (r *Reader) valueOf(v variant) []byte {
 	if v.stripped {
 		return nil
 	}
-	if r.Memory != nil && r.err == nil && r.it.ValueSize() >= largeValue {
+	if r.Memory != nil && r.err == nil && r.it.ValueSize() >= cell.LargeValue {
 		r.err = r.Memory.Reserve(r.it.ValueSize())
 	}
 	if r.err != nil {

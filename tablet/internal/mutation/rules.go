@@ -52,8 +52,9 @@ type Editor struct {
 	prefix  []byte
 	now     int64
 	changed map[string]newest // by the suffix of the column's first position
+	found   newest
 	bytes   int
-	copied  int
+	copied  int // bytes of earlier values; each request's response has a copy of its own
 }
 
 // newest is the newest cell of a column.
@@ -62,6 +63,8 @@ type newest struct {
 	exists bool
 	micros int64
 	value  []byte
+	// unloaded says that the value is still under the iterator.
+	unloaded bool
 }
 
 // NewEditor edits the row with this prefix. now is in the table's granularity.
@@ -69,17 +72,26 @@ func NewEditor(row *lsm.Iter, prefix []byte, now int64) *Editor {
 	return &Editor{row: row, prefix: slices.Clip(prefix), now: now, changed: map[string]newest{}}
 }
 
-// Apply runs one request's rules, all or none, and returns the cells that they changed.
-func (e *Editor) Apply(rules []Rule) ([]*bigtablepb.Family, error) {
+// Apply runs one request's rules, all or none, and returns the cells that they
+// changed. The request that makes the Editor full first asks reserve for the size
+// of all its new values.
+func (e *Editor) Apply(rules []Rule, reserve func(size int) error) ([]*bigtablepb.Family, error) {
 	staged, size := map[string]newest{}, e.bytes
 	var column []byte
 	for i, rule := range rules {
-		column = cell.AppendPosition(column[:0], cell.Position{Family: rule.family, Qualifier: rule.source.GetColumnQualifier()})
+		column = rule.appendColumn(column[:0])
 		c, isStaged := staged[string(column)]
 		counted := len(c.value)
 		if !isStaged {
 			counted = len(e.changed[string(column)].value)
-			if c = e.load(column); e.row.Err() != nil {
+			wasFull := e.Full()
+			if e.copied += e.find(column); e.Full() && !wasFull {
+				if err := reserve(e.sizeAfter(rules)); err != nil {
+					return nil, err
+				}
+				e.find(column)
+			}
+			if c = e.load(len(rule.source.GetAppendValue())); e.row.Err() != nil {
 				return nil, e.row.Err()
 			}
 		}
@@ -96,24 +108,53 @@ func (e *Editor) Apply(rules []Rule) ([]*bigtablepb.Family, error) {
 	return report(staged), nil
 }
 
-// Copied returns how many bytes of earlier values the requests so far have copied.
-func (e *Editor) Copied() int { return e.copied }
+// Full reports that the Editor must take no more requests. One of them may hold
+// memory that the next would wait for.
+func (e *Editor) Full() bool { return e.copied >= cell.LargeValue }
 
-// load returns a column's newest cell with a value of its own, and with the timestamp of its successor.
-func (e *Editor) load(column []byte) newest {
-	c, ok := e.changed[string(column)]
-	if !ok {
-		c.micros = e.now
-		name, _, _ := cell.Suffix(column).Split()
-		if e.row.SeekGE(append(e.prefix, column...)) {
-			found, version, _ := cell.Suffix(e.row.Key()[len(e.prefix):]).Split()
-			if bytes.Equal(found, name) {
-				c = newest{exists: true, micros: max(e.now, version.Micros()), value: e.row.Value()}
-			}
+func (r Rule) appendColumn(dst []byte) []byte {
+	return cell.AppendPosition(dst, cell.Position{Family: r.family, Qualifier: r.source.GetColumnQualifier()})
+}
+
+// sizeAfter returns about the size of the values that rules leave, and loads none.
+func (e *Editor) sizeAfter(rules []Rule) (size int) {
+	seen := map[string]bool{}
+	for _, rule := range rules {
+		if column := rule.appendColumn(nil); !seen[string(column)] {
+			seen[string(column)] = true
+			size += e.find(column)
+		}
+		size += len(rule.source.GetAppendValue())
+	}
+	return size
+}
+
+// find looks for a column's newest cell, and returns the size of its value.
+func (e *Editor) find(column []byte) (size int) {
+	if c, ok := e.changed[string(column)]; ok {
+		e.found = c
+		return len(c.value)
+	}
+	e.found = newest{micros: e.now}
+	name, _, _ := cell.Suffix(column).Split()
+	if e.row.SeekGE(append(e.prefix, column...)) {
+		found, version, _ := cell.Suffix(e.row.Key()[len(e.prefix):]).Split()
+		if bytes.Equal(found, name) {
+			e.found = newest{exists: true, unloaded: true, micros: max(e.now, version.Micros())}
+			return e.row.ValueSize()
 		}
 	}
-	c.value = bytes.Clone(c.value)
-	e.copied += len(c.value)
+	return 0
+}
+
+// load returns the cell last found, with the timestamp of its successor and a
+// value of its own that has room to grow.
+func (e *Editor) load(room int) newest {
+	c := e.found
+	if c.unloaded {
+		c.value, c.unloaded = e.row.Value(), false
+	}
+	c.value = append(make([]byte, 0, len(c.value)+room), c.value...)
 	return c
 }
 
