@@ -1,6 +1,7 @@
 package tablet_test
 
 import (
+	"errors"
 	"slices"
 	"testing"
 
@@ -24,6 +25,29 @@ func (l *ledger) Reserve(size int) error {
 
 func (l *ledger) ReserveTest(size int) error    { return l.Reserve(size) }
 func (l *ledger) ReserveRewrite(size int) error { return l.Reserve(size) }
+
+// Release is recorded as asking for nothing.
+func (l *ledger) Release() { l.asked = append(l.asked, 0) }
+
+func (l *ledger) Spool([]byte) error                     { return errors.ErrUnsupported }
+func (l *ledger) SendSpooled(*pb.ReadRowsResponse) error { return errors.ErrUnsupported }
+
+func TestScanGivesMemoryBackAfterEachRowThatItRejects(t *testing.T) {
+	const large = 300 << 10
+	w := newWorld(t)
+	w.createTable("")
+	w.mutate("a", setCell("f", "q", 0, make([]byte, large)))
+	w.mutate("b", setCell("f", "q", 0, []byte("small")))
+	w.mutate("c", setCell("f", "q", 0, make([]byte, large)))
+	for _, rows := range []string{"", "reversed: true", `rows {row_keys: ["a", "b", "c"]}`} {
+		memory := &ledger{}
+		req := parse[pb.ReadRowsRequest](t, wholeTable+`filter {value_regex_filter: "x"} `+rows)
+		w.check(w.ReadRowsSpooled(w.ctx, req, memory, memory.SendSpooled))
+		if !slices.Equal(memory.asked, []int{large, 0, large, 0}) {
+			t.Errorf("%q asked for %v", rows, memory.asked)
+		}
+	}
+}
 
 func TestWritesAskBeforeLoadingLargeValues(t *testing.T) {
 	const part, large = 100 << 10, 300 << 10

@@ -32,9 +32,10 @@ func (s *Store) ReadRowsEncoded(ctx context.Context, req *bigtablepb.ReadRowsReq
 
 // Spool keeps a read of large rows within a budget of memory.
 type Spool interface {
-	// Reserve waits until a value of that size may be loaded. The read lets go
-	// of it before it next sends.
+	// Reserve waits until a value of that size may be loaded, in place of the last.
 	Reserve(valueSize int) error
+	// Release follows each row for which Reserve was called.
+	Release()
 	// Spool adds bytes in wire form to the start of a response.
 	Spool(wire []byte) error
 	// SendSpooled sends those bytes and then rest, as one message.

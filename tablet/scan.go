@@ -115,7 +115,7 @@ func (sc *scanner) release() {
 func (sc *scanner) done() bool { return sc.tally.rows > 0 && sc.tally.rows == sc.req.GetRowsLimit() }
 
 func (sc *scanner) shouldPause() bool {
-	return sc.encoder.Len() >= messageSize || sc.encoder.Spooled() || sc.reader.Seen >= sc.tally.pauseAt
+	return sc.encoder.Len() >= messageSize || sc.encoder.Spooled() || sc.reader.Reserved || sc.reader.Seen >= sc.tally.pauseAt
 }
 
 func (sc *scanner) readSpan(span rowset.Span) error {
@@ -207,7 +207,13 @@ func (sc *scanner) readRow(it *lsm.Iter) error {
 // settle closes an iterator, and then sends if that is due. The rows before a
 // failure are sent too, so that the client can go on from there.
 func (sc *scanner) settle(it *lsm.Iter, err error) error {
-	if err = cmp.Or(err, it.Close(), sc.ctx.Err()); err != nil {
+	err = cmp.Or(err, it.Close(), sc.ctx.Err())
+	if sc.reader.Reserved {
+		// The iterator held the value. A filter may have rejected it, so no send need follow.
+		sc.spool.Release()
+		sc.reader.Reserved = false
+	}
+	if err != nil {
 		if sc.ctx.Err() != nil {
 			return toStatus(sc.ctx.Err())
 		}

@@ -76,10 +76,14 @@ func (c *Call) AdmitRead(lookup bool) (err error) {
 	return err
 }
 
-// Reserve waits for the memory for a read to load a stored value, and keeps it until the next Send.
+// Reserve waits for the memory for a read to load a stored value, and keeps it
+// until Release or the next Send.
 func (c *Call) Reserve(valueSize int) error {
 	return c.raise(&c.request, &c.server.limits.running, loadCopies*int64(valueSize))
 }
+
+// Release gives back what Reserve took.
+func (c *Call) Release() { c.request.release() }
 
 // ReserveTest is Reserve for a write that holds a row's lock. It keeps the memory
 // until the response has left.

@@ -49,6 +49,8 @@ type Reader struct {
 	Seen int64
 	// Memory, if set, is asked before a large value is loaded.
 	Memory Memory
+	// Reserved says that it has been. The caller clears it.
+	Reserved bool
 
 	ctx    context.Context
 	filter *Filter
@@ -74,7 +76,7 @@ type Reader struct {
 
 // Reset starts a request, keeping the reader's buffers.
 func (r *Reader) Reset(ctx context.Context, f *Filter) {
-	r.ctx, r.filter, r.it, r.err, r.Seen = ctx, f, nil, nil, 0
+	r.ctx, r.filter, r.it, r.err, r.Seen, r.Reserved = ctx, f, nil, nil, 0, false
 	r.at.Family, r.family, r.out = cell.Tokens, "", Cell{}
 }
 
@@ -221,7 +223,7 @@ func (r *Reader) valueOf(v variant) []byte {
 		return nil
 	}
 	if r.Memory != nil && r.err == nil && r.it.ValueSize() >= cell.LargeValue {
-		r.err = r.Memory.Reserve(r.it.ValueSize())
+		r.Reserved, r.err = true, r.Memory.Reserve(r.it.ValueSize())
 	}
 	if r.err != nil {
 		return nil
