@@ -134,6 +134,8 @@ func (c *Call) send(head mem.BufferSlice, resp proto.Message) error {
 	}
 	var err error
 	*storage, err = proto.MarshalOptions{UseCachedSize: true}.MarshalAppend((*storage)[:0], resp)
+	// Each message needs an array of its own: the transport keeps it until it is
+	// written, and a small response is not waited for.
 	c.wire = append(head, mem.NewBuffer(storage, pool))
 	if err != nil {
 		c.wire.Free()

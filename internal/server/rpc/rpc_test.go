@@ -149,6 +149,24 @@ func TestSlowScansHoldUpOnlyOtherScans(t *testing.T) {
 	must(t, read(t.Context(), 0)())
 }
 
+func TestManySmallResponsesArriveIntact(t *testing.T) {
+	const responses = 2000
+	keyOf := func(i int64) []byte { return bytes.Repeat([]byte{byte(i)}, int(i)) }
+	f := start(t, Handlers{"SampleRowKeys": Streaming(func(_ context.Context, _ *bigtablepb.SampleRowKeysRequest, send func(*bigtablepb.SampleRowKeysResponse) error) (err error) {
+		for i := int64(0); i < responses && err == nil; i++ {
+			err = send(&bigtablepb.SampleRowKeysResponse{RowKey: keyOf(i), OffsetBytes: i})
+		}
+		return err
+	})})
+	stream, err := f.SampleRowKeys(t.Context(), &bigtablepb.SampleRowKeysRequest{})
+	must(t, err)
+	for i := range int64(responses) {
+		if resp, err := stream.Recv(); err != nil || resp.GetOffsetBytes() != i || !bytes.Equal(resp.GetRowKey(), keyOf(i)) {
+			t.Fatalf("response %d has offset %d and %d bytes: %v", i, resp.GetOffsetBytes(), len(resp.GetRowKey()), err)
+		}
+	}
+}
+
 func TestSpoolFailureIsAStatus(t *testing.T) {
 	stream, err := start(t, Handlers{"ReadRows": func(c *Call) error { return c.Spool([]byte("row")) }}).ReadRows(t.Context(), &bigtablepb.ReadRowsRequest{})
 	must(t, err)
