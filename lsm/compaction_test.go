@@ -159,3 +159,26 @@ func TestLargeValuesOutliveASplitAndADrop(t *testing.T) {
 		}
 	}
 }
+
+func TestALargeFlushIsCutInTwoThroughADeletedRange(t *testing.T) {
+	s := newSimStore(t, func(o *lsm.Options) { o.MemtableSize, o.NoSync = 8<<20, true })
+	key := func(i int) string { return fmt.Sprintf("%05d", i) }
+	s.Put("", key(2501), "older than the range")
+	s.Must(s.Flush())
+	for i := 0; i < 5000; i += 2 {
+		s.Put("", key(i), storetest.Text(key(i), 600))
+	}
+	s.RemoveRange("", key(500), key(4500))
+	s.Put("", key(2000), "newer than the range")
+	flushed, tables := s.Metrics().FlushedBytes, len(s.files(".table"))
+	holder := s.NewIter(lsm.IterOptions{}) // keeps the first table, so that the count only grows
+	s.Must(s.Flush())
+	if added := len(s.files(".table")) - tables; added < 2 || s.Metrics().FlushedBytes == flushed {
+		t.Errorf("the flush added %d tables", added)
+	}
+	s.Must(holder.Close())
+	s.Verify()
+	s.Reopen()
+	s.Verify()
+	s.check()
+}

@@ -1,17 +1,23 @@
 package lsm
 
 import (
+	"bytes"
 	"errors"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 
+	"github.com/stele/stele/internal/base"
 	"github.com/stele/stele/internal/manifest"
 )
 
-// flushWorkers is how many trees are flushed at once, so that small files do
+// flushWorkers is how many tables a flush writes at once, so that small files do
 // not each wait for the sync of the one before.
 const flushWorkers = 4
+
+// minDividedFlush is the size of memtable from which a second file pays for itself.
+const minDividedFlush = 1 << 20
 
 // Flush writes every commit so far to table files.
 func (db *DB) Flush() error {
@@ -50,6 +56,9 @@ func (db *DB) flushAll() error {
 func (db *DB) sealWhenFree() error {
 	if err := db.awaitFlush(); err != nil {
 		return err
+	}
+	if db.active != nil {
+		db.active.awaited = true
 	}
 	return db.seal()
 }
@@ -124,15 +133,43 @@ func (db *DB) discardLog(g *generation, recovering bool) {
 	}
 }
 
-// flush writes a table for each memtable of g and installs them all in one edit.
+// flushPart is one table's worth of a flush.
+type flushPart struct {
+	memtable *treeMemtable
+	span     base.Span
+}
+
+// flushParts cuts large memtables in two if a processor is likely to be free for
+// the second half. The parts of one memtable are adjacent and in key order.
+func (db *DB) flushParts(g *generation) (parts []flushPart) {
+	hasSpareCPU := g.awaited || !db.opts.InlineMaintenance && runtime.GOMAXPROCS(0) >= flushWorkers
+	for _, m := range g.memtables {
+		span, rules := m.tree.span, m.tree.rules.Load()
+		if hasSpareCPU && rules.unknown == nil && m.size.Load() >= minDividedFlush {
+			cut := m.MiddleKey()
+			if cut != nil {
+				cut = bytes.Clone(rules.prefix(cut))
+			}
+			if bytes.Compare(cut, span.Lower) > 0 {
+				parts = append(parts, flushPart{m, base.Span{Lower: span.Lower, Upper: cut}})
+				span.Lower = cut
+			}
+		}
+		parts = append(parts, flushPart{m, span})
+	}
+	return parts
+}
+
+// flush writes the tables of g and installs them all in one edit.
 func (db *DB) flush(g *generation) error {
-	outputs := make([]rewritten, len(g.memtables))
-	errs := make([]error, len(g.memtables))
+	parts := db.flushParts(g)
+	outputs := make([]rewritten, len(parts))
+	errs := make([]error, len(parts))
 	var next atomic.Int64
 	var failed atomic.Bool
 	work := func() {
 		for i := next.Add(1) - 1; i < int64(len(outputs)) && !failed.Load(); i = next.Add(1) - 1 {
-			if outputs[i], errs[i] = db.writeMemtable(g.memtables[i]); errs[i] != nil {
+			if outputs[i], errs[i] = db.writePart(parts[i]); errs[i] != nil {
 				failed.Store(true)
 			}
 		}
@@ -148,18 +185,15 @@ func (db *DB) flush(g *generation) error {
 	defer db.editMu.Unlock()
 	err := errors.Join(errs...)
 	edit := treeEdit{flushed: g}
-	for i, m := range g.memtables {
-		v := m.tree.view.Load()
-		if v == nil {
+	for i, part := range parts {
+		t := part.memtable.tree
+		if v := t.view.Load(); v == nil {
 			db.discard(&outputs[i])
 			continue
+		} else if i == 0 || parts[i-1].memtable != part.memtable {
+			edit.changed = append(edit.changed, treeChange{tree: t, state: new(*v.state)})
 		}
-		state := *v.state
-		state.Horizon = max(state.Horizon, min(outputs[i].historyStart, g.lastVersion))
-		if s := outputs[i].slice; s != nil {
-			state.Runs = slices.Concat([]manifest.Run{{ID: manifest.RunID(g.lastVersion), Slices: []manifest.Slice{*s}}}, state.Runs)
-		}
-		edit.changed = append(edit.changed, treeChange{tree: m.tree, state: &state})
+		addFlushed(edit.changed[len(edit.changed)-1].state, &outputs[i], g.lastVersion)
 	}
 	if err == nil {
 		_, err = db.install(&edit)
@@ -174,11 +208,22 @@ func (db *DB) flush(g *generation) error {
 	return err
 }
 
-func (db *DB) writeMemtable(m *treeMemtable) (rewritten, error) {
-	v, _, err := m.tree.acquire(plainHold)
+// addFlushed adds out to the run of the flush that ends at version.
+func addFlushed(state *manifest.Tree, out *rewritten, version Version) {
+	if state.Horizon = max(state.Horizon, min(out.historyStart, version)); out.slice == nil {
+		return
+	}
+	if id := manifest.RunID(version); len(state.Runs) == 0 || state.Runs[0].ID != id {
+		state.Runs = slices.Concat([]manifest.Run{{ID: id}}, state.Runs)
+	}
+	state.Runs[0].Slices = append(state.Runs[0].Slices, *out.slice)
+}
+
+func (db *DB) writePart(part flushPart) (rewritten, error) {
+	v, _, err := part.memtable.tree.acquire(plainHold)
 	if err != nil {
 		return rewritten{}, nil //nolint:nilerr // the tree has been dropped, so there is nothing to write
 	}
 	defer v.release()
-	return db.rewrite(&rewriteJob{view: v.view, readers: db.readersOf(v.view), memtable: m, older: v.runs, span: v.state.Span})
+	return db.rewrite(&rewriteJob{view: v.view, readers: db.readersOf(v.view), memtable: part.memtable, older: v.runs, span: part.span})
 }

@@ -19,6 +19,7 @@ type generation struct {
 	holds     atomic.Int32 // the DB's, until it is flushed, and one for each view
 	logged    int64        // the bytes of its commits
 	// Set when it is sealed.
+	awaited     bool // a caller waits for its flush
 	lastVersion Version
 	nextLog     wal.Start
 }

@@ -84,10 +84,8 @@ func shouldFold(runs []runStats) bool {
 			return true
 		}
 		total, tables, deadValues = total+r.size, tables+r.tableSize, deadValues+r.deadValues
-		if i < len(runs)-1 {
+		if freed += r.garbage; i < len(runs)-1 {
 			freed += r.hides
-		} else {
-			freed += r.garbage
 		}
 	}
 	remaining, bottom := total-freed, runs[len(runs)-1].size

@@ -11,7 +11,7 @@ import (
 	"github.com/stele/stele/sstable"
 )
 
-// rewriteJob describes one table to write: all of a flush, or a step of a compaction.
+// rewriteJob describes one table to write: a part of a flush, or a step of a compaction.
 type rewriteJob struct {
 	view    *view
 	readers readers

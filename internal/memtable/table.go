@@ -103,6 +103,16 @@ func (t *Table) addBound(key []byte) {
 	t.ranges.add(t.arena, r, nil)
 }
 
+// MiddleKey returns a key with about half of the others below it, or nil if
+// there are few. The writer must have finished.
+func (t *Table) MiddleKey() []byte {
+	root := at[node](t.points.root.Load())
+	if root == nil || root.isLeaf {
+		return nil
+	}
+	return root.record(int(root.count.Load()) / 2).key()
+}
+
 // HasRanges reports whether DeleteRange has been called.
 func (t *Table) HasRanges() bool { return t.ranges.root.Load() != 0 }
 
