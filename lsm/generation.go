@@ -85,7 +85,7 @@ func (t *Tree) stage(s *stagedOp, op *oplog.Op) {
 func (db *DB) insert(op *stagedOp, version Version) {
 	m := db.memtableOf(op.tree)
 	if op.Kind != base.KindDeleteRange {
-		m.AddAt(op.place, &base.Entry{Key: op.Key, Value: op.Value, Version: version, Kind: op.Kind}, op.hash)
+		m.Add(op.place, &base.Entry{Key: op.Key, Value: op.Value, Version: version, Kind: op.Kind}, op.hash)
 		if len(m.emptied) > 0 {
 			m.emptied.noteWrite(op.Key)
 		}

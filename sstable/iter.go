@@ -111,7 +111,7 @@ func (it *Iter) loadBlockFor(key []byte) bool {
 		if stored, it.err = it.window.payload(file, h); it.err != nil {
 			return false
 		}
-		if it.OnePass || !file.Cache.WantsFor(slot, stored.size, cache.Reader{Row: key, Scanning: it.blocksWalked > longScan}) {
+		if it.OnePass || !file.Cache.Wants(slot, stored.size, cache.Reader{Row: key, Scanning: it.blocksWalked > longScan}) {
 			slot = nil
 		}
 		if it.err = it.heldData.fill(file, stored, h, 0, slot); it.err != nil {

@@ -212,11 +212,6 @@ type Ticket struct {
 // Unchanged reports whether the bytes that came with t are still the block's.
 func (c *Cache) Unchanged(t Ticket) bool { return c.holds(t.segment, t.position) }
 
-// Wants records a miss and reports whether the block deserves a place: always
-// while there is room, and later only if it would have been hit had its last
-// miss been kept.
-func (c *Cache) Wants(slot *Slot, size int) bool { return c.WantsFor(slot, size, Reader{}) }
-
 // Reader describes who missed.
 type Reader struct {
 	// Row is set for a reader of one row, which the cache can keep far more
@@ -227,8 +222,10 @@ type Reader struct {
 	Scanning bool
 }
 
-// WantsFor is Wants for a particular reader.
-func (c *Cache) WantsFor(slot *Slot, size int, r Reader) bool {
+// Wants records a miss and reports whether the block deserves a place: as a rule
+// while there is room, and later only if it would have been hit had its last
+// miss been kept.
+func (c *Cache) Wants(slot *Slot, size int, r Reader) bool {
 	now, row := c.noteMiss(size), r.Row
 	if !c.IsFull() && !r.Scanning {
 		return true

@@ -27,7 +27,7 @@ func readBlock(c *Cache, slot *Slot, id int) (data []byte, pin Pin, hit bool) {
 	if data, pin = c.Get(slot); data != nil {
 		return data, pin, true
 	}
-	if data = content(id); c.Wants(slot, len(data)) {
+	if data = content(id); c.Wants(slot, len(data), Reader{}) {
 		if space := c.Reserve(len(data)); space.Data != nil {
 			copy(space.Data, data)
 			space.Publish(slot)

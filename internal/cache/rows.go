@@ -113,7 +113,7 @@ func (c *Cache) GetRow(k *RowKey) (Row, Pin, bool) {
 	return Row{}, Pin{}, false
 }
 
-// WantsRow is WantsFor for a row.
+// WantsRow is Wants for a row.
 func (c *Cache) WantsRow(k *RowKey, size int, r Reader) bool {
 	now := c.noteMiss(size)
 	if !c.IsFull() && !r.Scanning {

@@ -72,7 +72,7 @@ func TestPointsAgreeWithASortedSlice(t *testing.T) {
 			for i, key := range group {
 				size := rng.IntN(20) + rng.IntN(2000)/1999*200_000
 				e := base.Entry{Key: key, Value: seeded.Bytes(rng, size), Version: base.Version(len(entries[which])/2 + 1), Kind: base.Kind(rng.IntN(3))}
-				tables[which].AddAt(places[i], &e, xxhash.Sum64(key))
+				tables[which].Add(places[i], &e, xxhash.Sum64(key))
 				entries[which] = append(entries[which], e)
 			}
 		}
@@ -182,7 +182,7 @@ func TestReadersSeeEveryPublishedKeyWhileTheWriterRuns(t *testing.T) {
 		}
 		started.Wait()
 		for i, key := range r.keys {
-			r.table.Add(&base.Entry{Key: key, Value: key, Version: base.Version(i + 1)}, 0)
+			r.table.Add(Place{}, &base.Entry{Key: key, Value: key, Version: base.Version(i + 1)}, 0)
 			r.published.Store(int64(i + 1))
 		}
 		readers.Wait()

@@ -29,11 +29,9 @@ func (a *Arena) NewTable() *Table {
 	return &Table{arena: a, salt: a.tables * 0x9E3779B97F4A7C15}
 }
 
-// Add copies in a set, delete or merge. MayContain will report hash.
-func (t *Table) Add(e *base.Entry, hash uint64) { t.AddAt(Place{}, e, hash) }
-
-// AddAt is Add with what Prepare found for the same key.
-func (t *Table) AddAt(p Place, e *base.Entry, hash uint64) {
+// Add copies in a set, delete or merge. MayContain will report hash. The place
+// is what Prepare found for the same key, or zero.
+func (t *Table) Add(p Place, e *base.Entry, hash uint64) {
 	if p.splits != t.points.splits {
 		p.leaf = nil
 	}
@@ -50,7 +48,7 @@ type Place struct {
 	splits int
 }
 
-// Prepare starts loading the memory that an AddAt of key will touch. Only the
+// Prepare starts loading the memory that an Add of key will touch. Only the
 // writer may call it.
 func (t *Table) Prepare(key []byte, hash uint64) Place {
 	if hash == t.prepared {
