@@ -93,12 +93,13 @@ func (db *DB) write(batches []*pending, sync bool) {
 		err = db.seal()
 	}
 	version := db.lastVersion()
-	var first stagedOp
+	var lone stagedOp
 	if err == nil {
-		// Its cache misses overlap the work of logging.
-		ops := oplog.NewReader(batches[0].payload())
-		if ops.Next(); batches[0].count == 1 {
-			batches[0].trees[0].stage(&first, &ops.Op)
+		if p := batches[0]; len(batches) == 1 && p.count == 1 {
+			// A lone operation's cache misses overlap the work of logging.
+			ops := oplog.NewReader(p.payload())
+			ops.Next()
+			p.trees[0].stage(&lone, &ops.Op)
 		}
 		version = max(version, max(db.wallClock(), 1)-1)
 		frames := db.frames[:0]
@@ -124,8 +125,8 @@ func (db *DB) write(batches []*pending, sync bool) {
 		}
 		return
 	}
-	if len(batches) == 1 && first.tree != nil {
-		db.insert(&first, version)
+	if lone.tree != nil {
+		db.insert(&lone, version)
 	} else {
 		db.apply(batches)
 	}
