@@ -119,7 +119,9 @@ func (it *Iter) Value() []byte {
 // ValueSize returns the length of the current value without reading it.
 func (it *Iter) ValueSize() int {
 	if it.unloaded {
-		return referencedSize(it.c.resolver.value)
+		r := &it.c.resolver
+		_, ref, _ := r.large.parseValueRef(r.value) // Value reports a malformed one
+		return ref.Size
 	}
 	return len(it.value)
 }

@@ -88,7 +88,7 @@ func (o *output) add(section sstable.Section, e *base.Entry, table *tableFile) e
 	if e.Kind == base.KindDelete && section == sstable.Present {
 		o.meta.Deletes++
 	} else if e.Kind == base.KindLarge || e.Kind == base.KindSet && len(e.Value) >= o.db.opts.LargeValueSize {
-		id, fileSize, h, err := o.placeValue(e, table)
+		id, fileSize, ref, err := o.placeValue(e, table)
 		if err != nil {
 			return err
 		}
@@ -100,33 +100,31 @@ func (o *output) add(section sstable.Section, e *base.Entry, table *tableFile) e
 			place, o.uses[id] = len(o.meta.Values), len(o.meta.Values)
 			o.meta.Values = append(o.meta.Values, manifest.ValueUse{ID: id, FileSize: fileSize})
 		}
-		if o.meta.Values[place].Bytes += h.Size; section == sstable.History {
-			o.meta.History += h.Size
+		if o.meta.Values[place].Bytes += ref.Handle.Size; section == sstable.History {
+			o.meta.History += ref.Handle.Size
 		}
-		size := len(e.Value)
-		if e.Kind == base.KindLarge {
-			size = referencedSize(e.Value)
-		}
-		o.ref = appendValueRef(o.ref[:0], place, h, size)
+		ref.File = int64(place)
+		o.ref = ref.Append(o.ref[:0])
 		e.Kind, e.Value = base.KindLarge, o.ref
 	}
 	return o.table.Add(section, e)
 }
 
-// placeValue returns where e's large value is from now on.
-func (o *output) placeValue(e *base.Entry, table *tableFile) (id base.FileID, fileSize int64, h sstable.Handle, err error) {
+// placeValue returns where e's large value is from now on, but for ref.File.
+func (o *output) placeValue(e *base.Entry, table *tableFile) (id base.FileID, fileSize int64, ref sstable.ValueRef, err error) {
 	if e.Kind == base.KindSet {
-		h, err = o.values.Add(e.Value)
-		return o.valuesFile.id, 0, h, err
+		ref.Size = len(e.Value)
+		ref.Handle, err = o.values.Add(e.Value)
+		return o.valuesFile.id, 0, ref, err
 	}
-	file, h, err := table.parseValueRef(e.Value)
+	file, ref, err := table.parseValueRef(e.Value)
 	if err != nil {
-		return id, 0, h, err
+		return id, 0, ref, err
 	} else if !o.job.movesValues(file) {
-		return file.id, file.Size, h, nil
+		return file.id, file.Size, ref, nil
 	}
-	h, err = o.values.Copy(file.ValueReader, h, o.loader.windowFor(file))
-	return o.valuesFile.id, 0, h, err
+	ref.Handle, err = o.values.Copy(file.ValueReader, ref.Handle, o.loader.windowFor(file))
+	return o.valuesFile.id, 0, ref, err
 }
 
 // addRange writes a deleted range. Ranges must ascend.

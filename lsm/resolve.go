@@ -1,7 +1,6 @@
 package lsm
 
 import (
-	"encoding/binary"
 	"fmt"
 
 	"github.com/stele/stele/internal/base"
@@ -140,8 +139,7 @@ func (o *operands) fold(key []byte, rules *rules) ([]byte, error) {
 	return in.at(0), nil
 }
 
-// valueLoader reads large values. A table refers to one by the file's place in
-// its own list, a handle, and the value's size.
+// valueLoader reads large values.
 type valueLoader struct {
 	value  sstable.Value
 	window sstable.Window
@@ -157,39 +155,24 @@ const (
 	loadsBeforeScan = 32
 )
 
-func appendValueRef(dst []byte, file int, h sstable.Handle, size int) []byte {
-	return binary.AppendUvarint(h.Append(binary.AppendUvarint(dst, uint64(file))), uint64(size))
-}
-
-// referencedSize returns the size of the large value that ref names.
-func referencedSize(ref []byte) int {
-	var size uint64
-	for range 4 {
-		var n int
-		size, n = binary.Uvarint(ref)
-		ref = ref[max(n, 0):]
+func (t *tableFile) parseValueRef(stored []byte) (*valueFile, sstable.ValueRef, error) {
+	ref, ok := sstable.ParseValueRef(stored, len(t.values))
+	if !ok {
+		return nil, ref, &CorruptError{File: t.name, Reason: "a reference to a large value is malformed"}
 	}
-	return int(min(size, MaxValueSize))
-}
-
-func (t *tableFile) parseValueRef(ref []byte) (*valueFile, sstable.Handle, error) {
-	file, n := binary.Uvarint(ref)
-	if n <= 0 || file >= uint64(len(t.values)) {
-		return nil, sstable.Handle{}, &CorruptError{File: t.name, Reason: "a reference to a large value is malformed"}
-	}
-	return t.values[file], sstable.ParseHandle(ref[n:]), nil
+	return t.values[ref.File], ref, nil
 }
 
 // load returns a value that is valid until the next load.
-func (l *valueLoader) load(table *tableFile, ref []byte) ([]byte, error) {
-	file, h, err := table.parseValueRef(ref)
+func (l *valueLoader) load(table *tableFile, stored []byte) ([]byte, error) {
+	file, ref, err := table.parseValueRef(stored)
 	if err != nil {
 		return nil, err
 	}
 	w := l.windowFor(file)
-	value, err := file.Load(&l.value, h, w)
+	value, err := file.Load(&l.value, ref.Handle, w)
 	if l.loads > 1 {
-		file.PrefetchAfter(h)
+		file.PrefetchAfter(ref.Handle)
 	}
 	l.jumps, w.Jumps = l.jumps+w.Jumps, 0
 	return value, err

@@ -1,12 +1,35 @@
 package sstable
 
 import (
+	"encoding/binary"
 	"io"
 
 	"github.com/klauspost/compress/s2"
 
+	"github.com/stele/stele/internal/base"
 	"github.com/stele/stele/internal/cache"
 )
+
+// ValueRef is what a table stores in place of a large value.
+type ValueRef struct {
+	File   int64 // a place in the table's list of large-value files
+	Handle Handle
+	Size   int // once decoded
+}
+
+// Append appends the stored form of r.
+func (r ValueRef) Append(dst []byte) []byte {
+	return binary.AppendUvarint(r.Handle.Append(binary.AppendUvarint(dst, uint64(r.File))), uint64(r.Size))
+}
+
+// ParseValueRef reads what Append wrote, and reports whether it names one of so
+// many files. Bad bytes after that give a handle that no file accepts.
+func ParseValueRef(b []byte, files int) (ValueRef, bool) {
+	d := decoder{rest: b}
+	file := d.number()
+	ok := !d.failed && file < int64(files)
+	return ValueRef{File: file, Handle: d.handle(), Size: int(min(d.number(), base.MaxValueSize))}, ok
+}
 
 // ValueWriter writes a large-value file: one frame for each value. Reset makes it ready.
 type ValueWriter struct {

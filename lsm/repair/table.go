@@ -2,7 +2,6 @@ package repair
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 
 	"github.com/stele/stele/internal/base"
@@ -56,11 +55,11 @@ type largeValue struct {
 }
 
 func (t *table) locate(it *sstable.Iter) (largeValue, error) {
-	file, n := binary.Uvarint(it.Value)
-	if n <= 0 || file >= uint64(len(t.values)) {
+	ref, ok := sstable.ParseValueRef(it.Value, len(t.values))
+	if !ok {
 		return largeValue{}, t.damageAt(it, "has a malformed reference to a large value")
 	}
-	return largeValue{file: int(file), Handle: sstable.ParseHandle(it.Value[n:])}, nil
+	return largeValue{file: int(ref.File), Handle: ref.Handle}, nil
 }
 
 // load returns a large value, which lives until the next load.
