@@ -182,3 +182,21 @@ func TestALargeFlushIsCutInTwoThroughADeletedRange(t *testing.T) {
 	s.Verify()
 	s.check()
 }
+
+func TestValueSizeIsKnownBeforeTheValueIsRead(t *testing.T) {
+	s := newSimStore(t, func(*lsm.Options) {})
+	sizes := []int{0, 1, storetest.LargeValueSize, 70_000}
+	for i, size := range sizes {
+		s.Put("", fmt.Sprint(i), strings.Repeat("v", size))
+	}
+	for _, rewrite := range []func() error{s.Flush, func() error { return s.Compact(nil, nil) }} {
+		s.Must(rewrite())
+		it := s.NewIter(lsm.IterOptions{})
+		for _, want := range sizes {
+			if !it.Next() || it.ValueSize() != want || len(it.Value()) != want || it.ValueSize() != want {
+				t.Errorf("key %q has size %d, want %d", it.Key(), it.ValueSize(), want)
+			}
+		}
+		s.Must(it.Close())
+	}
+}
