@@ -22,9 +22,10 @@ BENCH_TAGS = $(if $(wildcard $(ROCKSDB)/include/rocksdb/c.h),rocksdb)
 
 .PHONY: test-clients bench-bigtable test race crash damage soak lint cross fuzz bench rocksdb
 
+# Some tests build the binary, whose changes the test cache does not see.
 test:
-	go test ./...
-	go -C bench test -tags '$(BENCH_TAGS)' ./...
+	go test -count=1 ./...
+	go -C bench test -count=1 -tags '$(BENCH_TAGS)' ./...
 
 # Needs cbt, from the Google Cloud SDK, and Node.
 test-clients:
@@ -32,7 +33,7 @@ test-clients:
 	go test -count=1 -v ./e2e -run TestClient -clients
 
 race:
-	go test -race ./...
+	go test -count=1 -race ./...
 
 # Crashes and fails every I/O step of many workloads; `make test` tries a sample.
 crash:
