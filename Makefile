@@ -89,13 +89,16 @@ rocksdb:
 	$(CONDA) $(ROCKSDB) rocksdb=$(ROCKSDB_VERSION)
 
 # The tests that check against these programs skip without them.
-test-programs: $(TOOLS)/duckdb $(TOOLS)/seaweedfs
+test-programs: $(TOOLS)/duckdb $(TOOLS)/seaweedfs $(TOOLS)/etcd
 
 $(TOOLS)/duckdb:
 	$(CONDA) $@ duckdb-cli=1.5.1
 
 $(TOOLS)/seaweedfs:
 	$(CONDA) $@ seaweedfs=4.18
+
+$(TOOLS)/etcd:
+	$(CONDA) $@ etcd=3.4.16
 
 $(TOOLS)/python-datastore:
 	$(CONDA) $@ google-cloud-datastore=2.23.0
