@@ -7,7 +7,6 @@
 package keyspace
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -38,7 +37,9 @@ type Options struct {
 	InlineSplits bool
 	// History is how far back snapshots can read the tables that are created.
 	History time.Duration
-	Logger  *slog.Logger
+	// Shared says that other servers name tablets of the same namespace, so numbers are drawn at random.
+	Shared bool
+	Logger *slog.Logger
 }
 
 // Directory is the set of tables under one namespace of a DB.
@@ -57,19 +58,24 @@ func Open(db *lsm.DB, namespace string, opts Options) (*Directory, map[TableID]*
 	opts.SplitSize = cmp.Or(opts.SplitSize, DefaultSplitSize)
 	opts.Logger = cmp.Or(opts.Logger, slog.Default())
 	d := &Directory{db: db, namespace: namespace, opts: opts}
+	tables, err := d.Adopt(db.Trees())
+	if err != nil {
+		return nil, nil, err
+	}
+	return d, tables, nil
+}
+
+// Adopt returns the whole tables that these trees make up. It passes over the trees of other namespaces.
+func (d *Directory) Adopt(all []*lsm.Tree) (map[TableID]*Table, error) {
 	tables, trees := map[TableID]*Table{}, map[TableID][]*lsm.Tree{}
-	for _, tree := range db.Trees() {
-		name, ours := strings.CutPrefix(tree.Name(), namespace+"/")
-		if !ours {
+	for _, tree := range all {
+		if !strings.HasPrefix(tree.Name(), d.namespace+"/") {
 			continue
 		}
-		idText, numberText, _ := strings.Cut(name, "/")
-		n, idErr := strconv.ParseUint(idText, 10, 64)
-		number, numberErr := strconv.ParseUint(numberText, 10, 64)
-		if idErr != nil || numberErr != nil {
-			return nil, nil, fmt.Errorf("%w: tree %q is not named like a tablet", lsm.ErrCorrupt, tree.Name())
+		id, number, ok := ParseName(d.namespace, tree.Name())
+		if !ok {
+			return nil, fmt.Errorf("%w: tree %q is not named like a tablet", lsm.ErrCorrupt, tree.Name())
 		}
-		id := TableID(n)
 		if tables[id] == nil {
 			tables[id] = &Table{dir: d, id: id}
 		}
@@ -78,14 +84,26 @@ func Open(db *lsm.DB, namespace string, opts Options) (*Directory, map[TableID]*
 	}
 	for id, table := range tables {
 		tablets := newLayout(trees[id])
-		slices.SortFunc(tablets, func(a, b *Tablet) int { return bytes.Compare(a.Lower, b.Lower) })
+		tablets.sort()
 		if !tablets.coversAllOnce() {
-			return nil, nil, fmt.Errorf("%w: the tablets of %s/%d leave a gap or overlap", lsm.ErrCorrupt, namespace, id)
+			return nil, fmt.Errorf("%w: the tablets of %s/%d leave a gap or overlap", lsm.ErrCorrupt, d.namespace, id)
 		}
 		table.tablets.Store(&tablets)
 	}
-	return d, tables, nil
+	return tables, nil
 }
+
+// ParseName returns the table and the number of the tablet whose tree has this name.
+func ParseName(namespace, tree string) (id TableID, number uint64, ok bool) {
+	name, ours := strings.CutPrefix(tree, namespace+"/")
+	idText, numberText, _ := strings.Cut(name, "/")
+	n, idErr := strconv.ParseUint(idText, 10, 64)
+	number, numberErr := strconv.ParseUint(numberText, 10, 64)
+	return TableID(n), number, ours && idErr == nil && numberErr == nil
+}
+
+// NamePrefix returns what the names of a table's trees start with.
+func NamePrefix(namespace string, id TableID) string { return fmt.Sprintf("%s/%d/", namespace, id) }
 
 // TableSpec describes a new table.
 type TableSpec struct {
@@ -140,8 +158,8 @@ func (d *Directory) Drop(tables ...*Table) error {
 	for _, t := range tables {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if t.dropped {
-			return ErrDropped
+		if err := t.checkWhole(); err != nil {
+			return err
 		}
 		trees = append(trees, t.tablets.Load().trees()...)
 	}

@@ -6,7 +6,11 @@ import "github.com/stele/stele/lsm"
 func (t *Table) Has(key []byte) (bool, error) {
 	for {
 		tablets := t.tablets.Load()
-		found, err := (*tablets)[tablets.find(key)].tree.Has(key)
+		tree := (*tablets)[tablets.find(key)].tree
+		if tree == nil {
+			return false, ErrElsewhere
+		}
+		found, err := tree.Has(key)
 		if err == nil {
 			return found, nil
 		}
@@ -21,7 +25,9 @@ func (t *Table) Has(key []byte) (bool, error) {
 func (t *Table) AppendGet(s *lsm.Snapshot, dst, key []byte) (value []byte, err error) {
 	for {
 		tablets := t.tablets.Load()
-		if tree := (*tablets)[tablets.find(key)].tree; s == nil {
+		if tree := (*tablets)[tablets.find(key)].tree; tree == nil {
+			return dst, ErrElsewhere
+		} else if s == nil {
 			value, err = tree.AppendGet(dst, key)
 		} else {
 			value, err = s.AppendGet(tree, dst, key)
@@ -49,7 +55,9 @@ func (t *Table) GetEach(s *lsm.Snapshot, keys [][]byte, visit func(value []byte,
 			return more
 		}
 		var err error
-		if tree := (*tablets)[at].tree; s == nil {
+		if tree := (*tablets)[at].tree; tree == nil {
+			return ErrElsewhere
+		} else if s == nil {
 			err = tree.GetEach(keys[:n], step)
 		} else {
 			err = s.GetEach(tree, keys[:n], step)
@@ -103,6 +111,9 @@ func (t *Table) openAt(it *lsm.Iter, s *lsm.Snapshot, opts lsm.IterOptions, find
 	for {
 		tablets := t.tablets.Load()
 		tablet := (*tablets)[find(*tablets, key)]
+		if !tablet.Held() {
+			return nil, ErrElsewhere
+		}
 		if s == nil {
 			*it = *tablet.tree.NewIter(opts)
 		} else {

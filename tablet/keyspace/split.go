@@ -55,7 +55,7 @@ func (d *Directory) isClosed() bool {
 func (t *Table) trySplit(tablet *Tablet) {
 	err := t.split(tablet)
 	tablet.splitFailedAt.Store(tablet.Size()) // means nothing to a tablet that is now gone
-	if err != nil && !errors.Is(err, ErrDropped) && !errors.Is(err, lsm.ErrTreeGone) {
+	if err != nil && !errors.Is(err, lsm.ErrTreeGone) {
 		t.dir.opts.Logger.Warn("tablet could not be split", "tablet", tablet.tree.Name(), "error", err)
 	}
 }
@@ -69,15 +69,29 @@ func (t *Table) split(tablet *Tablet) error {
 	if key == nil || err != nil {
 		return err
 	}
-	return t.edit(func([]*lsm.Tree) error {
-		left, right, err := tablet.tree.Split(key, t.nextName(), t.nextName())
-		if err != nil {
-			return err
-		}
-		old := *t.tablets.Load()
-		i := slices.Index(old, tablet)
-		tablets := slices.Concat(old[:i], newLayout([]*lsm.Tree{left, right}), old[i+1:])
-		t.tablets.Store(&tablets)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	old := *t.tablets.Load()
+	i := slices.Index(old, tablet)
+	if t.dropped || t.pauses > 0 || i < 0 {
 		return nil
-	})
+	}
+	left, right, err := tablet.tree.Split(key, t.nextName(), t.nextName())
+	if err != nil {
+		return err
+	}
+	tablets := slices.Concat(old[:i], newLayout([]*lsm.Tree{left, right}), old[i+1:])
+	t.tablets.Store(&tablets)
+	return nil
+}
+
+// PauseSplits waits for a split in progress, and allows none until resume is called.
+func (t *Table) PauseSplits() (resume func()) {
+	add := func(n int) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.pauses += n
+	}
+	add(1)
+	return func() { add(-1) }
 }

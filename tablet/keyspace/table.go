@@ -3,8 +3,9 @@ package keyspace
 import (
 	"bytes"
 	"errors"
-	"fmt"
+	"slices"
 	"sort"
+	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -15,13 +16,18 @@ import (
 type Tablet struct {
 	Lower, Upper []byte
 
-	tree *lsm.Tree
+	tree *lsm.Tree // nil for a stretch that is not held here
 	// splitFailedAt is the size at which the tablet last could not be split.
 	splitFailedAt atomic.Int64
 }
 
 // Size returns about how many bytes the tablet stores.
-func (t *Tablet) Size() int64 { return t.tree.Size() }
+func (t *Tablet) Size() int64 {
+	if !t.Held() {
+		return 0
+	}
+	return t.tree.Size()
+}
 
 func (t *Tablet) endsAfter(key []byte) bool {
 	return len(t.Upper) == 0 || bytes.Compare(key, t.Upper) < 0
@@ -42,6 +48,10 @@ func newLayout(trees []*lsm.Tree) layout {
 		tablets[i] = &Tablet{Lower: spec.Lower, Upper: spec.Upper, tree: tree}
 	}
 	return tablets
+}
+
+func (l layout) sort() {
+	slices.SortFunc(l, func(a, b *Tablet) int { return bytes.Compare(a.Lower, b.Lower) })
 }
 
 func (l layout) coversAllOnce() bool {
@@ -85,6 +95,7 @@ type Table struct {
 	mu      sync.Mutex
 	named   uint64 // the highest tablet number so far
 	dropped bool
+	pauses  int // callers that keep it from splitting
 }
 
 // ID returns the id that the table was made with.
@@ -102,11 +113,14 @@ func (t *Table) Size() int64 {
 	return size
 }
 
-// Settings returns what Create or Configure last gave the table's trees.
+// Settings returns what Create or Configure last gave the table's trees, or nil if none is held.
 func (t *Table) Settings() []byte {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.Tablets()[0].tree.Spec().Settings
+	if i := slices.IndexFunc(t.Tablets(), (*Tablet).Held); i >= 0 {
+		return t.Tablets()[i].tree.Spec().Settings
+	}
+	return nil
 }
 
 // Configure replaces the settings of every tablet in one durable step.
@@ -131,12 +145,16 @@ func (t *Table) Clone(id TableID) (*Table, error) {
 // Drop discards the table in one durable step.
 func (t *Table) Drop() error { return t.dir.Drop(t) }
 
-// Compact rewrites every tablet, which applies its expiry filter.
+// Compact rewrites every tablet that is held, which applies its expiry filter.
 func (t *Table) Compact() error {
 	for from := []byte(nil); ; {
 		tablets := t.tablets.Load()
 		tablet := (*tablets)[tablets.find(from)]
-		switch err := tablet.tree.Compact(nil, nil); {
+		var err error
+		if tablet.Held() {
+			err = tablet.tree.Compact(nil, nil)
+		}
+		switch {
 		case err != nil:
 			if err := t.reroute(tablets, err); err != nil {
 				return err
@@ -152,8 +170,8 @@ func (t *Table) Compact() error {
 func (t *Table) edit(do func([]*lsm.Tree) error) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.dropped {
-		return ErrDropped
+	if err := t.checkWhole(); err != nil {
+		return err
 	}
 	return do(t.tablets.Load().trees())
 }
@@ -165,7 +183,10 @@ func (t *Table) start(trees []*lsm.Tree) {
 
 func (t *Table) nextName() string {
 	t.named++
-	return fmt.Sprintf("%s/%d/%d", t.dir.namespace, t.id, t.named)
+	if t.dir.opts.Shared {
+		t.named = randomNumber()
+	}
+	return NamePrefix(t.dir.namespace, t.id) + strconv.FormatUint(t.named, 10)
 }
 
 // reroute returns nil if err came from a layout that has since been replaced,

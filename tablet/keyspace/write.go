@@ -13,6 +13,8 @@ import (
 type Batch struct {
 	batch  *lsm.Batch
 	routes []route
+	// elsewhere is set by a key whose tablet is not held.
+	elsewhere bool
 }
 
 // route is the layout that a batch uses for a table, and the tablets that it has written.
@@ -35,6 +37,10 @@ func (d *Directory) Commit(ctx context.Context, fill func(*Batch)) (lsm.Version,
 	for {
 		b := Batch{batch: d.db.NewBatch()}
 		fill(&b)
+		if b.elsewhere {
+			b.batch.Discard()
+			return 0, ErrElsewhere
+		}
 		if len(b.routes) == 0 {
 			b.batch.Discard()
 			return d.db.Version(), nil
@@ -118,5 +124,7 @@ func (b *Batch) tabletOf(t *Table, key []byte) *Tablet {
 	r := &b.routes[at]
 	i := r.tablets.find(key)
 	r.first, r.last = min(r.first, i), max(r.last, i)
-	return (*r.tablets)[i]
+	tablet := (*r.tablets)[i]
+	b.elsewhere = b.elsewhere || !tablet.Held()
+	return tablet
 }
