@@ -23,8 +23,19 @@ type Process struct {
 
 // Start runs cmd until it prints a line that holds ready and ends with its address.
 func Start(cmd *exec.Cmd, ready string) (*Process, error) {
+	return start(cmd, ready, false)
+}
+
+// StartGuarded is Start for a server that must not outlive this process, even if that is killed.
+func StartGuarded(cmd *exec.Cmd, ready string) (*Process, error) {
+	return start(cmd, ready, true)
+}
+
+func start(cmd *exec.Cmd, ready string, guarded bool) (*Process, error) {
 	var stderr bytes.Buffer
-	cmd.Stderr = &stderr
+	if cmd.Stderr == nil {
+		cmd.Stderr = &stderr
+	}
 	stdout, err := cmd.StdoutPipe()
 	if err != nil {
 		return nil, err
@@ -32,8 +43,15 @@ func Start(cmd *exec.Cmd, ready string) (*Process, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
+	dismiss := func() {}
+	if guarded {
+		if dismiss, err = guard(cmd.Process.Pid, ""); err != nil {
+			return nil, errors.Join(err, cmd.Process.Kill())
+		}
+	}
 	p := &Process{Pid: cmd.Process.Pid, cmd: cmd}
 	p.wait = sync.OnceValue(func() error {
+		defer dismiss()
 		if err := cmd.Wait(); err != nil {
 			return fmt.Errorf("%s: %w: %s", cmd, err, &stderr)
 		}
@@ -48,9 +66,12 @@ func Start(cmd *exec.Cmd, ready string) (*Process, error) {
 	return nil, errors.Join(fmt.Errorf("the server never printed %q", ready), p.wait())
 }
 
+// Signal signals the process and does not wait.
+func (p *Process) Signal(signal os.Signal) error { return p.cmd.Process.Signal(signal) }
+
 // Stop signals the process and waits for it. A failure carries its standard error.
 func (p *Process) Stop(signal os.Signal) error {
-	if err := p.cmd.Process.Signal(signal); err != nil && !errors.Is(err, os.ErrProcessDone) {
+	if err := p.Signal(signal); err != nil && !errors.Is(err, os.ErrProcessDone) {
 		return err
 	}
 	return p.wait()

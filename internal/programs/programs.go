@@ -3,6 +3,7 @@ package programs
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,16 +14,24 @@ import (
 // start is where the tests began, before any of them changed folder.
 var start, _ = os.Getwd()
 
-// Find gives the path of a program that is on PATH or in the repository's
-// .tools/<condaPackage>/bin, and otherwise skips the test.
-func Find(t testing.TB, condaPackage, name string) string {
-	t.Helper()
+// Look gives the path of a program that is on PATH or in the repository's .tools/<condaPackage>/bin.
+func Look(condaPackage, name string) (string, error) {
 	path, err := exec.LookPath(name)
 	for dir := start; err != nil && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		path, err = exec.LookPath(filepath.Join(dir, ".tools", condaPackage, "bin", name))
 	}
 	if err != nil {
-		t.Skipf("%s is neither on PATH nor in .tools/%s/bin", name, condaPackage)
+		return "", fmt.Errorf("%s is neither on PATH nor in .tools/%s/bin; `make test-programs` installs it", name, condaPackage)
+	}
+	return path, nil
+}
+
+// Find is Look for a test, which it skips if the program is missing.
+func Find(t testing.TB, condaPackage, name string) string {
+	t.Helper()
+	path, err := Look(condaPackage, name)
+	if err != nil {
+		t.Skip(err)
 	}
 	return path
 }
