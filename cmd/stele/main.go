@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -14,7 +15,11 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// Once the first signal has asked for a clean stop, a second one ends the process.
 	context.AfterFunc(ctx, stop)
-	if err := newRootCommand().ExecuteContext(ctx); err != nil {
+	root := newRootCommand()
+	if filepath.Base(os.Args[0]) == gcloudName {
+		root.SetArgs(append([]string{gcloudName}, os.Args[1:]...))
+	}
+	if err := root.ExecuteContext(ctx); err != nil {
 		os.Exit(1)
 	}
 }
@@ -23,10 +28,11 @@ func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:          "stele",
 		Short:        "Bigtable and Datastore that you run yourself",
+		Version:      version(),
 		SilenceUsage: true,
 	}
 	root.AddCommand(newServeCommand(), newCheckCommand(), newDumpCommand(), newBackupCommand(), newRestoreCommand(), newSalvageCommand())
 	root.AddCommand(newBigtableCommand(), newDatastoreCommand(), newColmetaCommand())
-	root.AddCommand(newTokenCommand(), newProxyCommand())
+	root.AddCommand(newTokenCommand(), newProxyCommand(), newGcloudCommand(), newVersionCommand())
 	return root
 }
