@@ -17,11 +17,12 @@ CONDA := micromamba create -y -q --override-channels -c conda-forge -p
 FUZZTIME ?= 30s
 SOAKTIME ?= 10m
 CRASH_EFFORT ?= 4
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
 # The bench module links RocksDB once `make rocksdb` has installed it.
 BENCH_TAGS = $(if $(wildcard $(ROCKSDB)/include/rocksdb/c.h),rocksdb)
 
-.PHONY: test test-clients race crash damage soak lint cross fuzz bench bench-colmeta stele rocksdb test-programs
+.PHONY: dist test test-clients race crash damage soak lint cross fuzz bench bench-colmeta stele rocksdb test-programs
 
 # Some tests build the binary, whose changes the test cache does not see.
 test:
@@ -84,6 +85,9 @@ bench-colmeta: stele $(TOOLS)/duckdb
 
 stele:
 	@go build -o $(TOOLS)/stele ./cmd/stele
+
+dist:
+	packaging/dist dist $(PLATFORMS)
 
 rocksdb:
 	$(CONDA) $(ROCKSDB) rocksdb=$(ROCKSDB_VERSION)
