@@ -15,6 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/stele/stele/internal/yamlfile"
 )
 
 // marker is the comment below which Google's tools, and Append, add indexes.
@@ -44,7 +46,7 @@ func Append(path string, index *adminpb.Index) error {
 	if err := unix.Flock(int(folder.Fd()), unix.LOCK_EX); err != nil {
 		return &fs.PathError{Op: "lock", Path: folder.Name(), Err: err}
 	}
-	before, err := readFile(path)
+	before, err := yamlfile.ReadBytes(path)
 	if err != nil {
 		return err
 	}

@@ -5,22 +5,16 @@ package indexfile
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
-	"io"
-	"os"
 	"path/filepath"
 	"strings"
 
 	"cloud.google.com/go/datastore/admin/apiv1/adminpb"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/stele/stele/internal/yamlfile"
 )
 
-const (
-	maxFileSize   = 4 << 20
-	maxProperties = 100
-)
+const maxProperties = 100
 
 // document is a parsed file.
 type document interface {
@@ -32,7 +26,7 @@ type document interface {
 // Read returns the indexes that a file of either format defines, each once. An
 // error names the file and the line.
 func Read(path string) ([]*adminpb.Index, error) {
-	text, err := readFile(path)
+	text, err := yamlfile.ReadBytes(path)
 	if err != nil {
 		return nil, err
 	}
@@ -50,21 +44,9 @@ func Read(path string) ([]*adminpb.Index, error) {
 	return indexes, nil
 }
 
-func readFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	text, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
-	if len(text) > maxFileSize {
-		err = fmt.Errorf("%s: an index file cannot be larger than %d MiB", path, maxFileSize>>20)
-	}
-	return text, errors.Join(err, file.Close())
-}
-
 // parse tells the format by the text, or by the name if there is none.
 func parse(path string, text []byte) (doc document, err error) {
-	text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	text, err = yamlfile.UTF8(text)
 	switch content := bytes.TrimSpace(text); {
 	case err != nil:
 	case len(content) == 0 && strings.EqualFold(filepath.Ext(path), ".xml"):
@@ -72,13 +54,15 @@ func parse(path string, text []byte) (doc document, err error) {
 	case bytes.HasPrefix(content, []byte("<")):
 		doc, err = parseXML(text)
 	default:
-		doc, err = parseYAML(text)
+		return parseYAML(path, text)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, inFile(path, err)
 	}
 	return doc, nil
 }
+
+func inFile(path string, err error) error { return fmt.Errorf("%s: %w", path, err) }
 
 // identity is equal for definitions of the same index.
 func identity(index *adminpb.Index) string {

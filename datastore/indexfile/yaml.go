@@ -2,15 +2,16 @@ package indexfile
 
 import (
 	"bytes"
-	"errors"
+	"cmp"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
 
 	"cloud.google.com/go/datastore/admin/apiv1/adminpb"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/stele/stele/internal/yamlfile"
 )
 
 type yamlDocument struct {
@@ -27,59 +28,39 @@ type yamlLayout struct{ indexDash, indexKey, propertyDash, propertyKey int }
 
 var usualLayout = yamlLayout{0, 2, 2, 4}
 
-func parseYAML(text []byte) (document, error) {
+func parseYAML(path string, text []byte) (document, error) {
+	file, err := yamlfile.Parse(path, text)
+	if err != nil {
+		return nil, err
+	}
 	doc := &yamlDocument{text: text, layout: usualLayout}
-	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
-		var root yaml.Node
-		if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
-			return doc, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("%s (the text is not YAML; look for a tab, a no-break space or a Markdown fence)", strings.TrimPrefix(err.Error(), "yaml: "))
+	for _, root := range file.Documents() {
+		list := root.Fields("indexes", "application")["indexes"]
+		doc.list, doc.nextLine = list.Node(), 0
+		nodes := root.Node().Content
+		if at := slices.Index(nodes, doc.list); at >= 0 && at+1 < len(nodes) {
+			doc.nextLine = nodes[at+1].Line
 		}
-		if err := doc.read(root.Content[0]); err != nil {
-			return nil, err
+		for _, entry := range list.Items() {
+			// A mistake of form comes first, since the other may follow from it.
+			if err := doc.readIndex(entry); err != nil {
+				return nil, cmp.Or(file.Err(), inFile(path, err))
+			}
 		}
 	}
+	return doc, file.Err()
 }
 
-func (doc *yamlDocument) read(root *yaml.Node) error {
-	if isNull(root) {
-		return nil
-	}
-	top, err := fields(root, "indexes", "application")
+func (doc *yamlDocument) readIndex(entry yamlfile.Value) error {
+	given := entry.Fields("kind", "ancestor", "properties")
+	index, err := newIndex(entry.Line(), scalar(given["kind"]), scalar(given["ancestor"]))
 	if err != nil {
 		return err
 	}
-	doc.list, doc.nextLine = top["indexes"], 0
-	if at := slices.Index(root.Content, doc.list); at >= 0 && at+1 < len(root.Content) {
-		doc.nextLine = root.Content[at+1].Line
-	}
-	entries, err := items(doc.list, "indexes")
-	for i := 0; err == nil && i < len(entries); i++ {
-		err = doc.readIndex(entries[i])
-	}
-	return err
-}
-
-func (doc *yamlDocument) readIndex(entry *yaml.Node) error {
-	given, err := fields(entry, "kind", "ancestor", "properties")
-	if err != nil {
-		return err
-	}
-	index, err := newIndex(entry.Line, scalar(given["kind"]), scalar(given["ancestor"]))
-	if err != nil {
-		return err
-	}
-	properties, err := items(given["properties"], "properties")
-	if err != nil {
-		return err
-	}
+	properties := given["properties"].Items()
 	for _, property := range properties {
-		given, err := fields(property, "name", "direction")
-		if err != nil {
-			return err
-		}
-		if err := addProperty(index, property.Line, scalar(given["name"]), scalar(given["direction"])); err != nil {
+		given := property.Fields("name", "direction")
+		if err := addProperty(index, property.Line(), scalar(given["name"]), scalar(given["direction"])); err != nil {
 			return err
 		}
 	}
@@ -87,7 +68,7 @@ func (doc *yamlDocument) readIndex(entry *yaml.Node) error {
 	dash := doc.list.Column - 1
 	doc.layout = yamlLayout{dash, dash + 2, dash + 2, dash + 4}
 	if len(properties) > 0 {
-		found := yamlLayout{dash, entry.Column - 1, given["properties"].Column - 1, properties[0].Column - 1}
+		found := yamlLayout{dash, entry.Node().Column - 1, given["properties"].Node().Column - 1, properties[0].Node().Column - 1}
 		if found.indexDash+2 <= found.indexKey && found.indexKey <= found.propertyDash && found.propertyDash+2 <= found.propertyKey {
 			doc.layout = found
 		}
@@ -95,52 +76,7 @@ func (doc *yamlDocument) readIndex(entry *yaml.Node) error {
 	return nil
 }
 
-// fields returns the values of a mapping. Only "indexes" and "properties" may be more than a scalar.
-func fields(node *yaml.Node, keys ...string) (map[string]*yaml.Node, error) {
-	if node = resolve(node); node.Kind != yaml.MappingNode {
-		return nil, mistake(node.Line, `expected "%s: ..."`, keys[0])
-	}
-	values := map[string]*yaml.Node{}
-	for pair := range slices.Chunk(node.Content, 2) {
-		key, value := strings.ToLower(pair[0].Value), resolve(pair[1])
-		switch {
-		case !slices.Contains(keys, key):
-			return nil, mistake(pair[0].Line, "unknown key %q; the keys at this indentation are %s", pair[0].Value, strings.Join(keys, ", "))
-		case values[key] != nil:
-			return nil, mistake(pair[0].Line, "%s is given twice; each item of a list begins with a dash", key)
-		case value.Kind != yaml.ScalarNode && key != "indexes" && key != "properties":
-			return nil, mistake(value.Line, "%s must be a single value", key)
-		}
-		values[key] = value
-	}
-	return values, nil
-}
-
-func items(list *yaml.Node, key string) ([]*yaml.Node, error) {
-	if isNull(list) {
-		return nil, nil
-	}
-	if list.Kind != yaml.SequenceNode {
-		return nil, mistake(list.Line, "%s must be a list, each item beginning with a dash", key)
-	}
-	return list.Content, nil
-}
-
-func resolve(node *yaml.Node) *yaml.Node {
-	if node.Kind == yaml.AliasNode {
-		return node.Alias
-	}
-	return node
-}
-
-func isNull(node *yaml.Node) bool { return node == nil || node.Tag == "!!null" }
-
-func scalar(node *yaml.Node) setting {
-	if isNull(node) {
-		return setting{}
-	}
-	return setting{node.Value, node.Line}
-}
+func scalar(value yamlfile.Value) setting { return setting{value.Text(), value.Line()} }
 
 func (doc *yamlDocument) definitions() []*adminpb.Index { return doc.indexes }
 
