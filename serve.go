@@ -21,6 +21,9 @@ type Access struct {
 	AllowHosts, AllowOrigins []string
 	// Insecure allows a listener beyond loopback without TLS or without tokens.
 	Insecure bool
+	// TLSCA is a PEM file of the authorities that vouch for the other servers of a
+	// cluster. By default those are the system's, and TLSCert itself.
+	TLSCA string
 }
 
 // Serve answers gRPC and HTTP on listener until the DB closes, and then returns
@@ -35,6 +38,7 @@ func (db *DB) Serve(listener net.Listener) error {
 		return nil
 	}
 	db.notice.post(listener.Addr())
+	db.startWorkers(listener.Addr())
 	return running.Serve(listener)
 }
 

@@ -26,6 +26,7 @@ import (
 	"github.com/stele/stele/internal/server/access"
 	"github.com/stele/stele/internal/server/otlp"
 	"github.com/stele/stele/internal/server/rpc"
+	"github.com/stele/stele/internal/tasks/worker"
 	"github.com/stele/stele/lsm"
 	"github.com/stele/stele/tablet"
 )
@@ -56,6 +57,8 @@ type Options struct {
 	// TransferDir is the one folder in which Datastore's admin API may import and
 	// export files. Without it those calls are refused.
 	TransferDir string
+	// Services are the workers that take App Engine tasks. They start with the first call of Serve.
+	Services []Service
 	// Access says who may call the listeners given to Serve.
 	Access Access
 	// DrainTime is how long Close lets calls and transactions finish. Default DefaultDrainTime.
@@ -84,6 +87,7 @@ type DB struct {
 	bigtable  *tablet.Store
 	datastore *datastore.Store
 	colmeta   *colmeta.Catalog
+	workers   *worker.Pool
 	policy    *access.Policy
 	server    lazyServer
 	notice    notice
@@ -113,6 +117,9 @@ func Open(dir string, opts Options) (*DB, error) {
 		return nil, err
 	}
 	db := &DB{}
+	if db.workers, err = opts.workers(); err != nil {
+		return nil, err
+	}
 	if db.policy, err = access.Load(access.Options(opts.Access)); err != nil {
 		return nil, err
 	}
@@ -142,11 +149,13 @@ func Open(dir string, opts Options) (*DB, error) {
 		Engine:    db.engine,
 		Bigtable:  db.bigtable,
 		Datastore: db.datastore,
+		Workers:   db.workers,
 		Transfers: transfers,
 		Emulator:  opts.Emulator,
 		Colmeta:   db.colmeta,
 	}
 	db.close = sync.OnceValue(func() error {
+		db.workers.Close() // first, since they may call the server as they stop
 		db.server.close()
 		db.notice.withdraw()
 		return errors.Join(transfers.Close(), db.datastore.Close(), db.bigtable.Close(), db.engine.Close())

@@ -40,7 +40,7 @@ func newServeCommand() *cobra.Command {
 			case err != nil:
 				return err
 			}
-			return serve(cmd.Context(), settings, cmd.OutOrStdout())
+			return settings.config.locate(serve(cmd.Context(), settings, cmd.OutOrStdout()))
 		},
 	}
 	cmd.Flags().AddGoFlagSet(flags)
@@ -64,6 +64,7 @@ func serve(ctx context.Context, settings serveSettings, out io.Writer) (err erro
 		SplitSize:      int64(settings.splitSize),
 		IndexFile:      settings.indexFile,
 		TransferDir:    settings.transferDir,
+		Services:       settings.config.services,
 		Emulator:       settings.emulator,
 		RequireIndexes: settings.requireIndexes,
 		Access:         settings.access(),

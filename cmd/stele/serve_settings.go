@@ -13,7 +13,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/peterbourgon/ff/v3"
-	"github.com/peterbourgon/ff/v3/ffyaml"
 
 	"github.com/stele/stele"
 	policy "github.com/stele/stele/internal/server/access"
@@ -35,6 +34,7 @@ type serveSettings struct {
 	noTimelines                        bool
 	otlpEndpoint                       string
 	drainTime                          time.Duration
+	config                             configFile
 	log                                logSettings
 }
 
@@ -62,15 +62,22 @@ func (s *serveSettings) flags() *flag.FlagSet {
 	flags.TextVar(&s.log.level, "log-level", slog.LevelInfo, "log from `LEVEL` up: debug, which has every call, info, warn or error")
 	flags.BoolVar(&s.noTimelines, "no-timelines", false, "keep no record of single calls")
 	flags.StringVar(&s.otlpEndpoint, "otlp-endpoint", "", "send timelines to the OpenTelemetry collector at `URL`, such as http://localhost:4318")
-	flags.String("config", "", "read flags from the YAML `FILE`")
+	flags.String("config", "", "read flags and worker services from the YAML `FILE`")
 	return flags
 }
 
 func (s *serveSettings) parse(flags *flag.FlagSet, args []string) error {
-	err := ff.Parse(flags, args, ff.WithEnvVarPrefix("STELE"), ff.WithConfigFileFlag("config"), ff.WithConfigFileParser(ffyaml.Parser))
-	switch {
-	case err != nil:
+	if err := ff.Parse(flags, args, ff.WithEnvVarPrefix("STELE")); err != nil {
 		return err
+	}
+	if err := s.config.read(flags); err != nil {
+		return err
+	}
+	return s.config.locate(s.check(flags))
+}
+
+func (s *serveSettings) check(flags *flag.FlagSet) error {
+	switch {
 	case flags.NArg() > 0:
 		return fmt.Errorf("serve takes only flags, not %q", flags.Arg(0))
 	case s.data == "":
@@ -78,8 +85,7 @@ func (s *serveSettings) parse(flags *flag.FlagSet, args []string) error {
 	case s.drainTime <= 0:
 		return errors.New("--drain-time must be above zero")
 	}
-	given := map[string]bool{}
-	flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
+	given := givenFlags(flags)
 	for _, name := range []string{"tokens", "tls-cert", "tls-key"} {
 		if given[name] && flags.Lookup(name).Value.String() == "" { // an unset shell variable must not open the server
 			return fmt.Errorf("--%s is empty", name)

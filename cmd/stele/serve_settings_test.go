@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -17,12 +18,13 @@ func parseServe(t *testing.T, config string, args ...string) (serveSettings, err
 	t.Setenv("STELE_CONFIG", file)
 	var settings serveSettings
 	err := settings.parse(settings.flags(), args)
+	settings.config.applied = nil
 	return settings, err
 }
 
 func TestServeDefaults(t *testing.T) {
 	want := serveSettings{data: "./stele-data", listen: "127.0.0.1:8086", memory: 2 << 30, splitSize: 4 << 30, drainTime: 2 * time.Second}
-	if got, err := parseServe(t, ""); err != nil || got != want {
+	if got, err := parseServe(t, ""); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
@@ -32,7 +34,7 @@ func TestServeFlagOverridesVariableOverridesFile(t *testing.T) {
 	t.Setenv("STELE_MEMORY", "2GiB")
 	got, err := parseServe(t, "data: kept\nemulator: true\nsplit-size: 1MB\nmemory: 1GiB\n", "--memory=3GiB")
 	want := serveSettings{data: "kept", listen: "127.0.0.1:8086", memory: 3 << 30, splitSize: 2e6, emulator: true, drainTime: 2 * time.Second}
-	if err != nil || got != want {
+	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }

@@ -11,7 +11,7 @@ import (
 // routeObservers adds metrics and profiles. They answer however busy the server is.
 func (s *Server) routeObservers(config Config) {
 	s.handle("GET /metrics", gate.Read, metrics.Handler(metrics.Sources{
-		Calls: s.grpc.Gate.Metrics, Queue: s.grpc.Gate.Queue, Engine: config.Engine,
+		Calls: s.grpc.Gate.Metrics, Queue: s.grpc.Gate.Queue, Engine: config.Engine, Workers: config.Workers,
 		OpenTransactions: func() int { return config.Datastore.OpenTransactions(time.Hour) },
 	}).ServeHTTP)
 	s.handle("GET /debug/pprof/", gate.Admin, pprof.Index)

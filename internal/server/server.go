@@ -27,6 +27,7 @@ import (
 	"github.com/stele/stele/internal/server/indexadmin"
 	"github.com/stele/stele/internal/server/otlp"
 	"github.com/stele/stele/internal/server/rpc"
+	"github.com/stele/stele/internal/tasks/worker"
 	"github.com/stele/stele/lsm"
 	"github.com/stele/stele/tablet"
 )
@@ -47,6 +48,7 @@ type Config struct {
 	Bigtable  *tablet.Store
 	Datastore *datastore.Store
 	Transfers *transfer.Operations
+	Workers   *worker.Pool // may be nil
 	// Emulator adds POST /reset, and POST /shutdown, which makes Serve return.
 	Emulator bool
 	Colmeta  *colmeta.Catalog

@@ -5,6 +5,7 @@ package access
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -31,6 +32,7 @@ type Options struct {
 	Tokens                   string
 	AllowHosts, AllowOrigins []string
 	Insecure                 bool
+	TLSCA                    string
 }
 
 // CheckListen refuses an address that would open the data to other machines.
@@ -52,6 +54,7 @@ type Policy struct {
 	pages       Pages
 	tokens      *reload.Value[tokens]           // nil without
 	certificate *reload.Value[*tls.Certificate] // nil without
+	authorities *reload.Value[*x509.CertPool]   // nil without
 	files       []files
 }
 
@@ -70,7 +73,10 @@ func Load(opts Options) (p *Policy, err error) {
 	if (opts.TLSCert == "") != (opts.TLSKey == "") {
 		return nil, errors.New("--tls-cert and --tls-key go together")
 	}
-	for _, path := range []*string{&opts.Tokens, &opts.TLSCert, &opts.TLSKey} {
+	if opts.TLSCA != "" && opts.TLSCert == "" {
+		return nil, errors.New("--tls-ca needs --tls-cert and --tls-key")
+	}
+	for _, path := range []*string{&opts.Tokens, &opts.TLSCert, &opts.TLSKey, &opts.TLSCA} {
 		if *path == "" {
 			continue
 		}
@@ -89,6 +95,12 @@ func Load(opts Options) (p *Policy, err error) {
 			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
 		}
 		p.files = append(p.files, p.certificate)
+	}
+	if opts.TLSCA != "" {
+		if p.authorities, err = reload.Load(parseAuthorities, opts.TLSCA); err != nil {
+			return nil, fmt.Errorf("--tls-ca: %w", err)
+		}
+		p.files = append(p.files, p.authorities)
 	}
 	return p, nil
 }
@@ -113,6 +125,9 @@ func (p *Policy) Watch(ctx context.Context, log *slog.Logger) {
 	}
 	watchers.Wait()
 }
+
+// NeedsTokens reports whether calls over the network must show a token.
+func (p *Policy) NeedsTokens() bool { return p.tokens != nil }
 
 // TLS returns the server's side of TLS, or nil if it has no certificate.
 func (p *Policy) TLS() *tls.Config {

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/stele/stele/internal/server/admission"
+	"github.com/stele/stele/internal/tasks/worker"
 	"github.com/stele/stele/internal/trace"
 	"github.com/stele/stele/lsm"
 )
@@ -22,6 +23,7 @@ type Sources struct {
 	Calls            *Calls
 	Queue            *admission.Queue
 	Engine           *lsm.DB
+	Workers          *worker.Pool
 	OpenTransactions func() int
 }
 
@@ -30,7 +32,7 @@ func Handler(sources Sources) http.Handler {
 	handler := sync.OnceValue(func() http.Handler {
 		registry := prometheus.NewRegistry()
 		registry.MustRegister(sources.Calls.total, sources.Calls.seconds, prometheus.CollectorFunc(sources.collect),
-			collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+			prometheus.CollectorFunc(sources.collectWorkers), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 		return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handler().ServeHTTP(w, r) })

@@ -15,8 +15,11 @@ const (
 	ModeManual    Mode = "manual"    // keeps MaxInstances
 )
 
-// MostInstances bounds every count of instances in a Policy.
-const MostInstances = 1000
+// The bounds of a Policy's counts.
+const (
+	MostInstances   = 1000
+	MostConcurrency = 10000
+)
 
 // Policy says how a service scales. Start from one of the functions that return one.
 type Policy struct {
@@ -87,7 +90,7 @@ func (p Policy) Check() error {
 		key, problem string
 	}{
 		{p.Mode == ModeAutomatic || p.Mode == ModeBasic || p.Mode == ModeManual, "scaling", "must be automatic, basic or manual"},
-		{1 <= p.Concurrency && p.Concurrency <= 10000, "max-concurrent-requests", "must be from 1 to 10000"},
+		{1 <= p.Concurrency && p.Concurrency <= MostConcurrency, "max-concurrent-requests", fmt.Sprint("must be from 1 to ", MostConcurrency)},
 		{1 <= p.MaxInstances && p.MaxInstances <= MostInstances, count, fmt.Sprint("must be from 1 to ", MostInstances)},
 		{p.Mode == ModeManual || p.IdleTimeout > 0, "idle-timeout", "must be above zero"},
 		{0 <= p.MinInstances && p.MinInstances <= p.MaxInstances, "min-instances", within(p.MaxInstances) + ", which is max-instances"},
