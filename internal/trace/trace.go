@@ -15,13 +15,14 @@ type Kind uint8
 
 // Those from Memory on are waits, during which the call gives up its place.
 const (
-	Queue  Kind = iota // for a place
-	Read               // of rows or entities by key, or of a table
-	Scan               // of an index, or of the catalog
-	Memory             // for a share of the budget
-	Upload             // for more of the request
-	Client             // for the client to take a response
-	Await              // for background work, such as an index
+	Queue   Kind = iota // for a place
+	Read                // of rows or entities by key, or of a table
+	Scan                // of an index, or of the catalog
+	Memory              // for a share of the budget
+	Upload              // for more of the request
+	Client              // for the client to take a response
+	Await               // for background work, such as an index
+	Forward             // for another server, or for data to settle on one
 	Lock
 	Stall // for flushes and compactions
 	Sync  // of the log
@@ -29,7 +30,7 @@ const (
 )
 
 func (k Kind) String() string {
-	return [Kinds]string{"queue", "read", "index scan", "memory", "upload", "client", "background work", "lock", "stall", "log sync"}[k]
+	return [Kinds]string{"queue", "read", "index scan", "memory", "upload", "client", "background work", "forward", "lock", "stall", "log sync"}[k]
 }
 
 // Counter is something that a call counts.

@@ -53,7 +53,7 @@ type Ticket struct {
 	state   state
 	heavy   bool
 	begun   bool
-	streams bool // it has waited for its client
+	streams bool // it has waited for its client, or for a server that sets its own deadline
 	waits   int  // that have begun and not ended
 
 	used, quantumEnd time.Duration
@@ -152,7 +152,7 @@ func (t *Ticket) Leave(kind trace.Kind) {
 	}
 	now := t.lock(kind != trace.Lock) // a table of locks may be held
 	defer q.mu.Unlock()
-	t.streams = t.streams || kind == trace.Client
+	t.streams = t.streams || kind == trace.Client || kind == trace.Forward
 	if t.waits++; t.state == running {
 		q.release(t, now)
 		q.dispatch(now)

@@ -33,6 +33,8 @@ type Config struct {
 	NoTimelines bool
 	// Exporter, if set, gets each timeline.
 	Exporter *otlp.Exporter
+	// PeerSecret is what the other servers of a cluster send as PeerHeader.
+	PeerSecret string
 }
 
 // Gate is shared by all the calls of a server.

@@ -24,10 +24,10 @@ const (
 	warnEvery      = 10 // seconds
 )
 
-var (
-	errDraining     = status.Error(codes.Unavailable, "nothing was changed: the server is shutting down")
-	transactionSeed = maphash.MakeSeed()
-)
+// ErrDraining refuses a call to a server that is closing.
+var ErrDraining = status.Error(codes.Unavailable, "nothing was changed: the server is shutting down")
+
+var transactionSeed = maphash.MakeSeed()
 
 // Headers gives the first value of a header or of gRPC metadata, by its name in lower case.
 type Headers interface{ First(name string) string }
@@ -53,7 +53,9 @@ type Pass struct {
 	context.Context //nolint:containedctx // it is one
 	gate            *Gate
 	method          *Method
+	headers         Headers
 	caller          Caller
+	fromPeer        bool
 	start           time.Time
 
 	project string
@@ -73,7 +75,7 @@ type Pass struct {
 
 // Open identifies the caller, before the request is read. Finish follows, also after an error.
 func (g *Gate) Open(ctx context.Context, p *Pass, method *Method, headers Headers) (err error) {
-	p.Context, p.gate, p.method, p.start = ctx, g, method, time.Now()
+	p.Context, p.gate, p.method, p.headers, p.start = ctx, g, method, headers, time.Now()
 	p.timeline.Place = &p.ticket
 	if !g.config.NoTimelines && method.Class != Exempt {
 		p.timeline.Start = p.start
@@ -83,7 +85,7 @@ func (g *Gate) Open(ctx context.Context, p *Pass, method *Method, headers Header
 			p.parent = timeline.ParseCloudTrace(header)
 		}
 	}
-	if g.config.Authorizer != nil && method.Needs != Public {
+	if err = p.checkPeer(); err == nil && p.caller == nil && g.config.Authorizer != nil && method.Needs != Public {
 		p.caller, err = g.config.Authorizer.Identify(ctx, headers.First("authorization"))
 	}
 	return err
@@ -109,7 +111,7 @@ func (p *Pass) Enter(r Request) error {
 		return nil
 	case p.gate.draining.Load() && !continues:
 		p.refused = true
-		return errDraining
+		return ErrDraining
 	case r.Unplaced:
 		return nil
 	}

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/stele/stele/internal/server/describe"
 	"github.com/stele/stele/internal/server/gate"
@@ -57,10 +58,16 @@ func Streaming[M any, Req Message[M], Resp proto.Message](serve func(context.Con
 // Call is one call in progress. It belongs to the goroutine of its handler.
 type Call struct {
 	server *Server
+	limits *limits
+	method protoreflect.MethodDescriptor
 	pass   gate.Pass
 	// The call came by one of these.
 	stream grpc.ServerStream
 	web    *exchange
+
+	// These are set only in a cluster.
+	intercept func(proto.Message) error
+	fence     Fence
 
 	requestLimit            int     // the API's own, or 0
 	received                *[]byte // the request in wire form
@@ -94,20 +101,23 @@ func (c *Call) Binary() bool { return c.web == nil || c.web.binary }
 // AdmitResults waits for the memory to gather and send one response of up to
 // size bytes, which the call then keeps however slowly its client reads.
 func (c *Call) AdmitResults(size int) error {
-	copies := int64(resultCopies)
-	if !c.Binary() {
-		copies = decodedResultCopies
-	}
 	c.releaseRequest()
-	return c.raiseRead(c.server.limits.scans, copies*int64(size)+c.requestCost)
+	return c.raiseRead(c.limits.scans, c.copiesOfResults()*int64(size)+c.requestCost)
+}
+
+func (c *Call) copiesOfResults() int64 {
+	if c.Binary() {
+		return resultCopies
+	}
+	return decodedResultCopies
 }
 
 // AdmitRead waits for the memory to gather and send rows, which the call then
 // keeps however slowly its client reads. A lookup is a read of a few rows.
 func (c *Call) AdmitRead(lookup bool) error {
-	from := c.server.limits.scans
+	from := c.limits.scans
 	if lookup {
-		from = c.server.limits.lookups
+		from = c.limits.lookups
 	}
 	// Writes must never wait for a slow reader.
 	c.releaseRequest()
@@ -118,7 +128,7 @@ func (c *Call) AdmitRead(lookup bool) error {
 func (c *Call) raiseRead(from *fairBudget, cost int64) (err error) {
 	if min(cost, from.partSize) > c.read.size {
 		c.read.release()
-		c.read, err = from.reserve(c.Context(), c.pass.Project(), cost, c.server.limits.patience)
+		c.read, err = from.reserve(c.Context(), c.pass.Project(), cost, c.limits.patience)
 	}
 	return err
 }
@@ -126,7 +136,7 @@ func (c *Call) raiseRead(from *fairBudget, cost int64) (err error) {
 // Reserve waits for the memory for a read to load a stored value, and keeps it
 // until Release or the next Send.
 func (c *Call) Reserve(valueSize int) error {
-	return c.raise(&c.request, &c.server.limits.running, loadCopies*int64(valueSize))
+	return c.raise(&c.request, &c.limits.running, loadCopies*int64(valueSize))
 }
 
 // Release gives back what Reserve took.
@@ -135,12 +145,12 @@ func (c *Call) Release() { c.request.release() }
 // ReserveTest is Reserve for a write that holds a row's lock. It keeps the memory
 // until the response has left.
 func (c *Call) ReserveTest(valueSize int) error {
-	return c.raise(&c.read, &c.server.limits.locked, loadCopies*int64(valueSize))
+	return c.raise(&c.read, &c.limits.locked, loadCopies*int64(valueSize))
 }
 
 // ReserveRewrite is ReserveTest for values that the call also writes and returns.
 func (c *Call) ReserveRewrite(size int) error {
-	limits := &c.server.limits
+	limits := c.limits
 	if int64(size) > limits.writeSize {
 		return limits.overWriteSize("what the rules would rewrite", int64(size))
 	}
@@ -151,7 +161,7 @@ func (c *Call) ReserveRewrite(size int) error {
 func (c *Call) raise(held *reservation, from *budget, cost int64) (err error) {
 	if min(cost, from.size) > held.size {
 		held.release()
-		*held, err = from.reserve(c.Context(), cost, c.server.limits.patience)
+		*held, err = from.reserve(c.Context(), cost, c.limits.patience)
 	}
 	return err
 }
@@ -162,6 +172,12 @@ func (c *Call) Send(resp proto.Message) error { return c.send(nil, resp) }
 // send queues one message: the bytes of head, which it frees, and then resp.
 func (c *Call) send(head mem.BufferSlice, resp proto.Message) error {
 	c.releaseRequest()
+	if c.fence != nil {
+		if err := c.fence(); err != nil {
+			head.Free()
+			return err
+		}
+	}
 	c.count(resp)
 	if c.web != nil {
 		return c.web.send(resp, c.pass.Timeline())
@@ -181,6 +197,7 @@ func (c *Call) send(head mem.BufferSlice, resp proto.Message) error {
 	case size > smallMessage || head != nil:
 		storage, c.sent = buffers.Get(max(size, smallMessage)), make(chan struct{})
 		pool = notifyingPool{&buffers, c.sent}
+		c.announce(size + head.Len())
 	case mem.IsBelowBufferPoolingThreshold(size):
 		small := make([]byte, size)
 		storage = &small

@@ -37,6 +37,9 @@ func (s *Server) pass(ctx context.Context, pass *gate.Pass, method *gate.Method,
 			s.config.Logger.Error("a call panicked", "method", method.Method, "panic", cause, "stack", string(debug.Stack()))
 			cause, err = nil, status.Errorf(codes.Internal, "%s met a bug in Stele; the server's log has the details", method.Method)
 		}
+		if err != nil && s.config.PeerSecret != "" {
+			markAnswered(ctx, pass)
+		}
 		if pass.Finish(statusOf(err).Code()); cause != nil {
 			panic(cause)
 		}

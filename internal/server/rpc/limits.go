@@ -39,9 +39,12 @@ type limits struct {
 	locked budget
 	// Lookups have a share of their own, so that slow scans cannot starve them.
 	lookups, scans *fairBudget
+	// relayed is for large responses on their way from another server. Its holders wait only for their clients.
+	relayed budget
 }
 
-func newLimits(memory int64) limits {
+// newLimits returns one of so many sets, which divide the shares between them.
+func newLimits(memory, sets int64) limits {
 	window := min(max(memory>>13, 64<<10), 256<<10)
 	// A large cell is copied for the log, the memtable, a flush and a compaction.
 	// From fullMemory on, taking what Google takes counts for more than the bound.
@@ -49,7 +52,8 @@ func newLimits(memory int64) limits {
 	if memory < fullMemory {
 		requestSize = int(memory / 16)
 	}
-	locked := newBudget("writes that read large cells", memory/32)
+	shared := memory / sets
+	locked := newBudget("writes that read large cells", shared/32)
 	locked.wait = trace.Lock // whoever holds a row must not queue for a place afterwards
 	return limits{
 		window:      int32(window),
@@ -57,11 +61,12 @@ func newLimits(memory int64) limits {
 		writeSize:   max(int64(requestSize), memory/16),
 		streams:     uint32(min(max(memory/16/window, 128), 4096)),
 		patience:    defaultPatience,
-		arriving:    newBudget("arriving requests", memory/32),
-		running:     newBudget("running requests", memory/16),
+		arriving:    newBudget("arriving requests", shared/32),
+		running:     newBudget("running requests", shared/16),
 		locked:      locked,
-		lookups:     newFairBudget("lookups", memory/16),
-		scans:       newFairBudget("scans", memory/8),
+		lookups:     newFairBudget("lookups", shared/16),
+		scans:       newFairBudget("scans", shared/8),
+		relayed:     newBudget("responses of other servers", shared/16),
 	}
 }
 

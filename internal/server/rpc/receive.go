@@ -83,7 +83,10 @@ func (c *Call) ReceiveWith(req proto.Message, decode func(wire []byte) error) er
 // enter has a decoded request permitted and admitted.
 func (c *Call) enter(req proto.Message) error {
 	c.count(req)
-	return c.pass.Enter(describe.Request(req))
+	if err := c.pass.Enter(describe.Request(req)); err != nil || c.intercept == nil {
+		return err
+	}
+	return c.intercept(req)
 }
 
 func malformed(req proto.Message, err error) error {
@@ -106,7 +109,7 @@ func (c *Call) dropWire() {
 }
 
 func (c *Call) readLarge(stream transportStream, size int) (err error) {
-	limits := &c.server.limits
+	limits := c.limits
 	if c.arriving, err = limits.arriving.reserve(c.Context(), int64(size), limits.patience); err != nil {
 		return err
 	}
@@ -122,7 +125,7 @@ func (c *Call) readLarge(stream transportStream, size int) (err error) {
 
 // admit waits for the memory to decode and run the request that has arrived.
 func (c *Call) admit(req proto.Message) (err error) {
-	limits := &c.server.limits
+	limits := c.limits
 	var cost int64
 	switch wire := *c.received; {
 	case len(wire) <= tinyRequest:
@@ -154,7 +157,7 @@ func (c *Call) readHeader(stream transportStream) (size int, err error) {
 }
 
 func (c *Call) checkSize(size int64) error {
-	switch limit := c.server.limits.requestSize; {
+	switch limit := c.limits.requestSize; {
 	case c.requestLimit > 0 && size > int64(c.requestLimit):
 		return status.Errorf(codes.InvalidArgument, "the request is over the limit of %s", humanize.IBytes(uint64(c.requestLimit)))
 	case size > maxRequestSize:

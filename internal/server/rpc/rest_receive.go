@@ -76,7 +76,7 @@ func (c *Call) readWeb() (err error) {
 	default:
 		return status.Errorf(codes.Unimplemented, "Stele takes no Content-Encoding %.40q, only gzip", encoding)
 	}
-	limits := &c.server.limits
+	limits := c.limits
 	most := size
 	if size < 0 {
 		most = min(cmp.Or(c.requestLimit, maxRequestSize), limits.requestSize)

@@ -46,6 +46,7 @@ type Config struct {
 	Authorizer  gate.Authorizer
 	NoTimelines bool
 	Exporter    *otlp.Exporter
+	PeerSecret  string
 }
 
 // Server is a gRPC server, whose calls [Server.ServeREST] runs too.
@@ -54,20 +55,28 @@ type Server struct {
 	Gate   *gate.Gate
 	config Config
 	limits limits
+	// forPeers are for the calls that other servers forward. Those never wait for a third
+	// server, while the holders of limits may; with one set, two servers could wait for each other.
+	forPeers limits
 	// methods is the one table of calls.
 	methods map[protoreflect.FullName]method
 }
 
 type method struct {
 	*gate.Method
-	handler Handler
+	described protoreflect.MethodDescriptor
+	handler   Handler
 }
 
 // NewServer returns a server with no services.
 func NewServer(config Config) *Server {
-	s := &Server{config: config, limits: newLimits(config.Memory), methods: map[protoreflect.FullName]method{}}
+	s := &Server{config: config, limits: newLimits(config.Memory, 1), methods: map[protoreflect.FullName]method{}}
+	if config.PeerSecret != "" {
+		s.limits, s.forPeers = newLimits(config.Memory, 2), newLimits(config.Memory, 2)
+	}
 	s.Gate = gate.New(gate.Config{
 		Memory: config.Memory, Logger: config.Logger, Authorizer: config.Authorizer, NoTimelines: config.NoTimelines, Exporter: config.Exporter,
+		PeerSecret: config.PeerSecret,
 	})
 	s.Server = grpc.NewServer(
 		grpc.ForceServerCodecV2(passthrough{encoding.GetCodecV2(protocodec.Name)}),
@@ -104,7 +113,7 @@ func (s *Server) Register(service protoreflect.ServiceDescriptor, handlers Handl
 	desc := &grpc.ServiceDesc{ServiceName: string(service.FullName()), Metadata: service.ParentFile().Path()}
 	for i := range methods.Len() {
 		described := methods.Get(i)
-		method := method{s.Gate.Add(describe.Method(desc.ServiceName, string(described.Name()))), handlers[described.Name()]}
+		method := method{s.Gate.Add(describe.Method(desc.ServiceName, string(described.Name()))), described, handlers[described.Name()]}
 		if method.handler == nil {
 			method.handler = func(*Call) error {
 				return status.Errorf(codes.Unimplemented, "Stele does not offer %s", described.FullName())
@@ -124,6 +133,9 @@ func (s *Server) Register(service protoreflect.ServiceDescriptor, handlers Handl
 }
 
 func (s *Server) run(ctx context.Context, method method, call *Call, headers gate.Headers) error {
+	if call.limits, call.method = &s.limits, method.described; s.Gate.IsPeer(headers) {
+		call.limits = &s.forPeers
+	}
 	defer call.finish()
 	return s.pass(ctx, &call.pass, method.Method, headers, func() error { return method.handler(call) })
 }

@@ -5,6 +5,7 @@ import {badge} from './layout.js';
 
 const colours = new Map(Object.entries({
   queue: 'amber', memory: 'amber', 'background work': 'amber', stall: 'red', lock: 'red', 'log sync': 'violet', 'index scan': 'blue', read: 'teal',
+  forward: 'blue',
 }));
 const colourOf = span => colours.get(span.Name) ?? 'grey';
 
