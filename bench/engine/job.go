@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -59,6 +60,9 @@ type sizes struct {
 	Entries         int // in the 10x cases; 0 derives it from Cache
 }
 
+// memory is what an engine is given.
+func (z sizes) memory() int64 { return z.Cache + 2*z.Memtable }
+
 // tenfoldEntries is ten times the entries that fill half the cache, which is what fits in every engine's form.
 func (z sizes) tenfoldEntries(s shape) int {
 	if z.Entries > 0 {
@@ -71,11 +75,18 @@ func (z sizes) tenfoldEntries(s shape) int {
 type job struct {
 	Engine, Shape       string
 	Tenfold, Sequential bool
+	Workload, Case      string   // in place of the three above
 	Cases, Rows         []string // those selected
 	Sizes               sizes
 	RowTime, PutLimit   time.Duration
 	Dir, ProfileDir     string
 }
+
+func (j job) String() string {
+	return strings.Join([]string{j.subject(), cmp.Or(j.Case, j.mainCase()), j.Engine}, " ")
+}
+
+func (j job) subject() string { return cmp.Or(j.Workload, j.Shape) }
 
 func (j job) order() string {
 	if j.Sequential {
@@ -157,7 +168,7 @@ func runJob(j job, engine store.Engine) (figures, error) {
 
 // record keeps a figure. Of a row that is tried in two configurations, it keeps the faster.
 func (r *runner) record(caseName, row string, value float64) {
-	key := figureKey(r.Engine, r.Shape, caseName, row)
+	key := figureKey(r.Engine, r.subject(), caseName, row)
 	r.figures[key] = max(r.figures[key], value)
 }
 
@@ -173,8 +184,8 @@ func (r *runner) withStore(o store.Options, use func(store.Store) error) error {
 
 // measure records what work returns as the row's figure, and profiles it if asked.
 func (r *runner) measure(caseName, row string, work func() (float64, error)) (err error) {
-	if r.ProfileDir != "" && r.Engine == store.Stele && r.wants(caseName, row) {
-		file, createErr := os.Create(filepath.Join(r.ProfileDir, strings.Join([]string{r.Shape, caseName, row, "prof"}, ".")))
+	if r.ProfileDir != "" && r.Engine == store.Stele && (r.Workload != "" || r.wants(caseName, row)) {
+		file, createErr := os.Create(filepath.Join(r.ProfileDir, strings.Join([]string{r.subject(), caseName, row, "prof"}, ".")))
 		if createErr != nil {
 			return createErr
 		}

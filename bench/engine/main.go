@@ -2,6 +2,7 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -37,7 +38,11 @@ func runChild() error {
 	if err := json.Unmarshal([]byte(os.Getenv(jobVariable)), &j); err != nil {
 		return err
 	}
-	measured, err := runJob(j, engineNamed(j.Engine))
+	run := runJob
+	if j.Workload != "" {
+		run = runWorkload
+	}
+	measured, err := run(j, engineNamed(j.Engine))
 	if err != nil {
 		return err
 	}
@@ -48,13 +53,14 @@ func runChild() error {
 type config struct {
 	job             // what all jobs share
 	engines, shapes []string
+	workloads       []string
 	save, peers     string
 }
 
 // selectFlag lets a flag narrow names to those it lists, in their usual order.
 func selectFlag(name string, all []string, selected *[]string) {
-	flag.Func(name, "comma-separated `list` out of "+strings.Join(all, ", "), func(list string) error {
-		listed := strings.Split(list, ",")
+	flag.Func(name, "comma-separated `list` out of "+strings.Join(all, ", ")+"; may be empty", func(list string) error {
+		listed := strings.FieldsFunc(list, func(r rune) bool { return r == ',' })
 		for _, item := range listed {
 			if !slices.Contains(all, item) {
 				return fmt.Errorf("%q is not one of %s", item, strings.Join(all, ", "))
@@ -66,7 +72,7 @@ func selectFlag(name string, all []string, selected *[]string) {
 }
 
 func parseFlags() (config, error) {
-	c := config{job: job{Cases: caseNames, Rows: rowNames}}
+	c := config{job: job{Cases: slices.Concat(caseNames, workloadCases), Rows: rowNames}}
 	var engineNames []string
 	for _, engine := range store.Engines {
 		engineNames = append(engineNames, engine.Name)
@@ -76,7 +82,11 @@ func parseFlags() (config, error) {
 	}
 	selectFlag("engines", engineNames, &c.engines)
 	selectFlag("shapes", c.shapes, &c.shapes)
-	selectFlag("cases", caseNames, &c.Cases)
+	for _, w := range workloads {
+		c.workloads = append(c.workloads, w.name)
+	}
+	selectFlag("workloads", c.workloads, &c.workloads)
+	selectFlag("cases", c.Cases, &c.Cases)
 	selectFlag("rows", rowNames, &c.Rows)
 	cache := flag.Int64("cache", 32, "cache size in `MiB`")
 	memtable := flag.Int64("memtable", 16, "memtable size in `MiB`")
@@ -124,6 +134,16 @@ func (c config) jobs() (jobs []job) {
 			}
 		}
 	}
+	j = c.job
+	for _, j.Workload = range c.workloads {
+		for _, j.Case = range workloadNamed(j.Workload).cases {
+			for _, j.Engine = range c.engines {
+				if slices.Contains(c.Cases, j.Case) && (workloadNamed(j.Workload).hasLargeValues || !engineNamed(j.Engine).LargeValues) {
+					jobs = append(jobs, j)
+				}
+			}
+		}
+	}
 	return jobs
 }
 
@@ -139,7 +159,7 @@ func runAll() (err error) {
 		}
 		return absent
 	})
-	all := results{Command: "make bench", Sizes: c.Sizes, Figures: figures{}}
+	all := results{Command: "make bench-engine", Sizes: c.Sizes, Figures: figures{}}
 	if len(os.Args) > 1 {
 		all.Command += " BENCHFLAGS='" + strings.Join(os.Args[1:], " ") + "'"
 	}
@@ -166,10 +186,13 @@ func runAll() (err error) {
 	for _, j := range c.jobs() {
 		start := time.Now()
 		measured, err := runInChild(j)
-		if err != nil {
-			return fmt.Errorf("%s %s %s: %w", j.Shape, j.mainCase(), j.Engine, err)
+		if errors.Is(err, errNoCap) {
+			log.Printf("skipping %s: %v", j, err)
+			continue
+		} else if err != nil {
+			return fmt.Errorf("%s: %w", j, err)
 		}
-		log.Printf("%s %s %s: %.1f s", j.Shape, j.mainCase(), j.Engine, time.Since(start).Seconds())
+		log.Printf("%s: %.1f s", j, time.Since(start).Seconds())
 		maps.Copy(all.Figures, measured)
 		if c.save != "" { // after each job, so that a run cut short keeps what it has
 			if err := all.save(c.save); err != nil {
@@ -177,7 +200,10 @@ func runAll() (err error) {
 			}
 		}
 	}
-	report{all, os.Stdout, c.Cases, c.Rows}.write(c.shapes)
+	shapeCases := slices.DeleteFunc(slices.Clone(c.Cases), func(name string) bool { return !slices.Contains(caseNames, name) })
+	p := report{all, os.Stdout, shapeCases, c.Rows}
+	p.write(c.shapes)
+	p.writeWorkloads(c.workloads)
 	return nil
 }
 
@@ -193,10 +219,16 @@ func runInChild(j job) (measured figures, err error) {
 	child := exec.Command(self)
 	child.Env = append(os.Environ(), jobVariable+"="+string(encoded))
 	child.Stderr = os.Stderr
-	output, err := child.Output()
+	var output bytes.Buffer
+	child.Stdout = &output
+	if j.Case == caseCapped {
+		err = runWithCappedPageCache(child, j.Sizes.memory())
+	} else {
+		err = child.Run()
+	}
 	if err != nil {
 		return nil, err
 	}
-	err = json.Unmarshal(output, &measured)
+	err = json.Unmarshal(output.Bytes(), &measured)
 	return measured, err
 }

@@ -101,8 +101,12 @@ func (p report) peakMemory(engine, shape string) (peak float64, ok bool) {
 }
 
 // cells gives each engine's figure in the unit.
-func (p report) cells(shape, caseName, row string, unit float64) (cells []string) {
-	for _, engine := range p.engines(shape) {
+func (p report) cells(shape, caseName, row string, unit float64) []string {
+	return p.cellsOf(p.engines(shape), shape, caseName, row, unit)
+}
+
+func (p report) cellsOf(engines []string, shape, caseName, row string, unit float64) (cells []string) {
+	for _, engine := range engines {
 		cell := ""
 		if value, ok := p.Figures[figureKey(engine, shape, caseName, row)]; ok {
 			cell = number(value / unit)
@@ -159,7 +163,7 @@ func (p report) writeCosts(shape string) {
 		peaks = append(peaks, number(peak/mebibyte))
 	}
 	peak, _ := p.peakMemory(store.Stele, shape)
-	budget := 1.25 * float64(p.Sizes.Cache+2*p.Sizes.Memtable)
+	budget := 1.25 * float64(p.Sizes.memory())
 	add("Peak memory not backed by files, MiB", peaks, share(peak, budget, peak > budget), "at most "+number(budget/mebibyte))
 
 	own := func(row string) float64 { return p.Figures[figureKey(store.Stele, shape, tenfoldRandom, row)] }
@@ -181,4 +185,39 @@ func share(value, whole float64, missed bool) string {
 		return ""
 	}
 	return flagged(fmt.Sprintf("%.2fx", value/whole), missed)
+}
+
+// writeWorkloads gives each workload's score, in which each row weighs the same, and then the rates.
+func (p report) writeWorkloads(names []string) {
+	var scores, rates [][]string
+	var all []float64
+	var engines []string
+	for _, engine := range store.Engines {
+		if p.Figures.hasWorkloads(engine.Name) {
+			engines = append(engines, engine.Name)
+		}
+	}
+	for _, name := range names {
+		w := workloadNamed(name)
+		means, slower := p.Figures.rowMeans(name, w.rows, w.cases)
+		if len(means) == 0 {
+			continue
+		}
+		all = append(all, means...)
+		scores = append(scores, []string{name, fmt.Sprintf("%.2fx", geometricMean(means)), strings.Join(slower, ", ")})
+		for _, caseName := range w.cases {
+			for _, row := range w.rows {
+				if cells := p.cellsOf(engines, name, caseName, row, 1000); anyFilled(cells) {
+					rates = append(rates, slices.Concat([]string{name, caseName, row}, cells, []string{p.speedRatio(name, caseName, row)}))
+				}
+			}
+		}
+	}
+	if len(all) == 0 {
+		return
+	}
+	mean := geometricMean(all)
+	fmt.Fprintf(p.out, "\n### Workloads\n\nGeometric mean of %d rows, each ratio capped at %dx: %s (target 2x).\n", len(all), ratioCap, flagged(fmt.Sprintf("%.2fx", mean), mean < 2))
+	p.table("By workload:", []string{"Workload", "Geometric mean", "Below 1x"}, scores)
+	p.table("Thousands a second:", slices.Concat([]string{"Workload", "Case", "Row"}, engines, []string{"Ratio"}), rates)
 }

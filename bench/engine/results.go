@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/stele/stele/bench/engine/store"
@@ -74,10 +75,15 @@ func (f figures) ratio(shape, caseName, row string, best func(a, b float64) floa
 
 // score is the geometric mean of a shape's capped speed ratios. Each row weighs the same, in however many cases it runs.
 func (f figures) score(shape string) (mean float64, rows int, slower []string) {
-	var rowMeans []float64
-	for _, row := range speedRows {
+	means, slower := f.rowMeans(shape, speedRows, caseNames)
+	return geometricMean(means), len(means), slower
+}
+
+// rowMeans has, for each row of a shape or a workload that was measured, the geometric mean of its capped ratios.
+func (f figures) rowMeans(shape string, rows, cases []string) (rowMeans []float64, slower []string) {
+	for _, row := range rows {
 		var capped []float64
-		for _, caseName := range caseNames {
+		for _, caseName := range cases {
 			ratio, ok := f.ratio(shape, caseName, row, math.Max)
 			if !ok {
 				continue
@@ -91,7 +97,16 @@ func (f figures) score(shape string) (mean float64, rows int, slower []string) {
 			rowMeans = append(rowMeans, geometricMean(capped))
 		}
 	}
-	return geometricMean(rowMeans), len(rowMeans), slower
+	return rowMeans, slower
+}
+
+func (f figures) hasWorkloads(engine string) bool {
+	for key := range f {
+		if slices.ContainsFunc(workloads, func(w workload) bool { return strings.HasPrefix(key, engine+"/"+w.name+"/") }) {
+			return true
+		}
+	}
+	return false
 }
 
 func geometricMean(values []float64) float64 {

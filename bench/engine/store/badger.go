@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"errors"
 	"slices"
 
@@ -70,11 +71,38 @@ func (s badgerStore) Get(dst, key []byte) ([]byte, bool, error) {
 	return dst, true, err
 }
 
+func (s badgerStore) Delete(key []byte) error {
+	return s.db.Update(func(txn *badger.Txn) error { return txn.Delete(key) })
+}
+
+// DeleteRange goes key by key: Badger drops only whole prefixes, and stops all writes to do so.
+func (s badgerStore) DeleteRange(start, end []byte) error {
+	txn, deletes := s.db.NewTransaction(false), s.db.NewWriteBatch()
+	defer txn.Discard()
+	defer deletes.Cancel()
+	it := txn.NewIterator(badger.IteratorOptions{PrefetchValues: false})
+	defer it.Close()
+	for it.Seek(start); it.Valid() && bytes.Compare(it.Item().Key(), end) < 0; it.Next() {
+		if err := deletes.Delete(it.Item().KeyCopy(nil)); err != nil {
+			return err
+		}
+	}
+	return deletes.Flush()
+}
+
 func (s badgerStore) Scan(from []byte, limit int, visit func(key, value []byte)) error {
+	return s.scan(false, from, limit, visit)
+}
+
+func (s badgerStore) ScanBack(before []byte, limit int, visit func(key, value []byte)) error {
+	return s.scan(true, before, limit, visit)
+}
+
+func (s badgerStore) scan(reverse bool, from []byte, limit int, visit func(key, value []byte)) error {
 	txn := s.db.NewTransaction(false)
 	defer txn.Discard()
 	// Prefetching starts a goroutine for each value, which only pays on a cold disk.
-	it := txn.NewIterator(badger.IteratorOptions{PrefetchValues: false})
+	it := txn.NewIterator(badger.IteratorOptions{PrefetchValues: false, Reverse: reverse})
 	defer it.Close()
 	visitValue := func(value []byte) error {
 		visit(it.Item().Key(), value)

@@ -99,6 +99,26 @@ func (s pebbleStore) Scan(from []byte, limit int, visit func(key, value []byte))
 	return it.Close()
 }
 
+func (s pebbleStore) ScanBack(before []byte, limit int, visit func(key, value []byte)) error {
+	it, err := s.db.NewIter(nil)
+	if err != nil {
+		return err
+	}
+	for ok := it.SeekLT(before); ok; ok = it.Prev() {
+		visit(it.Key(), it.Value())
+		if limit--; limit == 0 {
+			break
+		}
+	}
+	return it.Close()
+}
+
+func (s pebbleStore) Delete(key []byte) error { return s.db.Delete(key, s.write) }
+
+func (s pebbleStore) DeleteRange(start, end []byte) error {
+	return s.db.DeleteRange(start, end, s.write)
+}
+
 func (s pebbleStore) Compact() error {
 	return s.db.Compact(context.Background(), []byte{0}, bytes.Repeat([]byte{0xff}, 128), true)
 }

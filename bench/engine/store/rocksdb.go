@@ -121,6 +121,18 @@ func (s *rocksDBStore) PutBatch(keys, values [][]byte) error {
 	return rocksDBError(C.bench_put_batch(s.db, s.write, s.batch, chars(packed), C.size_t(len(packed))))
 }
 
+func (s *rocksDBStore) Delete(key []byte) error {
+	return rocksDBError(C.bench_delete(s.db, s.write, chars(key), C.size_t(len(key))))
+}
+
+func (s *rocksDBStore) DeleteRange(start, end []byte) error {
+	var message *C.char
+	C.rocksdb_writebatch_clear(s.batch)
+	C.rocksdb_writebatch_delete_range(s.batch, chars(start), C.size_t(len(start)), chars(end), C.size_t(len(end)))
+	C.rocksdb_write(s.db, s.write, s.batch, &message)
+	return rocksDBError(message)
+}
+
 func (s *rocksDBStore) Get(dst, key []byte) ([]byte, bool, error) {
 	room := dst[len(dst):cap(dst)]
 	answer := C.bench_get(s.db, s.read, chars(key), C.size_t(len(key)), chars(room), C.size_t(len(room)))
@@ -138,11 +150,19 @@ type scanBuffer [64 << 10]byte
 var scanBuffers = sync.Pool{New: func() any { return new(scanBuffer) }}
 
 func (s *rocksDBStore) Scan(from []byte, limit int, visit func(key, value []byte)) error {
+	return s.scan(0, from, limit, visit)
+}
+
+func (s *rocksDBStore) ScanBack(before []byte, limit int, visit func(key, value []byte)) error {
+	return s.scan(1, before, limit, visit)
+}
+
+func (s *rocksDBStore) scan(backwards C.int, from []byte, limit int, visit func(key, value []byte)) error {
 	buffer := scanBuffers.Get().(*scanBuffer)
 	defer scanBuffers.Put(buffer)
 	var page C.bench_page
 	for {
-		page = C.bench_scan(s.db, s.read, page.rest, chars(from), C.size_t(len(from)), C.size_t(limit),
+		page = C.bench_scan(s.db, s.read, page.rest, backwards, chars(from), C.size_t(len(from)), C.size_t(limit),
 			chars(buffer[:]), C.size_t(len(buffer)))
 		for packed := buffer[:page.size]; len(packed) > 0; limit-- {
 			keyEnd := 8 + binary.NativeEndian.Uint32(packed)

@@ -12,6 +12,12 @@ static inline char *bench_put(rocksdb_t *db, rocksdb_writeoptions_t *o, char *ke
 	return err;
 }
 
+static inline char *bench_delete(rocksdb_t *db, rocksdb_writeoptions_t *o, char *key, size_t key_size) {
+	char *err = NULL;
+	rocksdb_delete(db, o, key, key_size, &err);
+	return err;
+}
+
 static inline char *bench_put_batch(rocksdb_t *db, rocksdb_writeoptions_t *o, rocksdb_writebatch_t *batch,
                                     char *packed, size_t size) {
 	rocksdb_writebatch_clear(batch);
@@ -48,14 +54,14 @@ typedef struct {
 } bench_page;
 
 // bench_scan packs up to limit pairs into dst. Without an iterator it opens one and seeks to from.
-static inline bench_page bench_scan(rocksdb_t *db, rocksdb_readoptions_t *o, rocksdb_iterator_t *it,
+static inline bench_page bench_scan(rocksdb_t *db, rocksdb_readoptions_t *o, rocksdb_iterator_t *it, int backwards,
                                     char *from, size_t from_size, size_t limit, char *dst, size_t room) {
 	bench_page page = {0};
 	if (it == NULL) {
 		it = rocksdb_create_iterator(db, o);
-		rocksdb_iter_seek(it, from, from_size);
+		(backwards ? rocksdb_iter_seek_for_prev : rocksdb_iter_seek)(it, from, from_size);
 	}
-	for (; rocksdb_iter_valid(it); rocksdb_iter_next(it)) {
+	for (; rocksdb_iter_valid(it); (backwards ? rocksdb_iter_prev : rocksdb_iter_next)(it)) {
 		rocksdb_slice_t key = rocksdb_iter_key_slice(it), value = rocksdb_iter_value_slice(it);
 		uint32_t sizes[2] = {key.size, value.size};
 		size_t size = sizeof sizes + key.size + value.size;

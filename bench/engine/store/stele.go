@@ -69,6 +69,21 @@ func (s steleStore) Scan(from []byte, limit int, visit func(key, value []byte)) 
 	return it.Close()
 }
 
+func (s steleStore) ScanBack(before []byte, limit int, visit func(key, value []byte)) error {
+	it := s.db.NewIter(lsm.IterOptions{})
+	for ok := it.SeekLT(before); ok; ok = it.Prev() {
+		visit(it.Key(), it.Value())
+		if limit--; limit == 0 {
+			break
+		}
+	}
+	return it.Close()
+}
+
+func (s steleStore) Delete(key []byte) error { return s.db.Delete(key) }
+
+func (s steleStore) DeleteRange(start, end []byte) error { return s.db.DeleteRange(start, end) }
+
 func (s steleStore) Compact() error { return s.db.Compact(nil, nil) }
 
 func (s steleStore) Settle() error {

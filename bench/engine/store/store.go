@@ -16,15 +16,20 @@ type Options struct {
 	Trees           int  // Stele only: keys are spread over this many trees; Scan sees none of them
 }
 
-// Store is an open engine. Only Put, Get and Scan may be called concurrently.
+// Store is an open engine. Only Put, Delete, Get and the scans may be called concurrently.
 type Store interface {
 	Put(key, value []byte) error
 	// PutBatch writes the pairs atomically.
 	PutBatch(keys, values [][]byte) error
+	Delete(key []byte) error
+	// DeleteRange removes the keys in [start, end), by the engine's best means.
+	DeleteRange(start, end []byte) error
 	// Get appends the key's value to dst.
 	Get(dst, key []byte) (value []byte, found bool, err error)
 	// Scan opens an iterator and visits up to limit entries, starting at from. limit is at least 1.
 	Scan(from []byte, limit int, visit func(key, value []byte)) error
+	// ScanBack is Scan in descending order, from the last key below before, which is not itself a key.
+	ScanBack(before []byte, limit int, visit func(key, value []byte)) error
 	// Compact rewrites all data into its smallest form.
 	Compact() error
 	// Settle flushes, then waits until no compaction is due. Only Close may follow it.
