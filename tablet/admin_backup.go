@@ -1,6 +1,7 @@
 package tablet
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/base64"
@@ -31,12 +32,12 @@ type backupRecord = catalog.Record[*adminpb.Backup]
 // CreateBackup keeps a table as it is now. The backup shares the table's files.
 func (s *Store) CreateBackup(ctx context.Context, req *adminpb.CreateBackupRequest) (*longrunningpb.Operation, error) {
 	return change(ctx, s, func() (*longrunningpb.Operation, error) {
-		name, err := s.newBackupName(req.GetParent(), req.GetBackupId())
+		name, err := s.newBackupName(ctx, req.GetParent(), req.GetBackupId())
 		if err != nil {
 			return nil, err
 		}
 		asked := proto.CloneOf(req.GetBackup())
-		return s.backUp(&catalog.Edit{}, &adminpb.Backup{
+		return s.backUp(ctx, &catalog.Edit{}, &adminpb.Backup{
 			Name:              name,
 			SourceTable:       asked.GetSourceTable(),
 			ExpireTime:        asked.GetExpireTime(),
@@ -47,20 +48,20 @@ func (s *Store) CreateBackup(ctx context.Context, req *adminpb.CreateBackupReque
 }
 
 // newBackupName also clears away an expired backup of that name.
-func (s *Store) newBackupName(cluster, id string) (string, error) {
+func (s *Store) newBackupName(ctx context.Context, cluster, id string) (string, error) {
 	name, err := backupName.child(cluster, "backups", id)
 	if err != nil {
 		return "", err
 	}
 	old, found, err := s.catalog.Backups.Find(name)
 	if found && !s.refresh(old.Resource) {
-		err = s.deleteBackups(&catalog.Edit{}, old)
+		err = s.deleteBackups(ctx, &catalog.Edit{}, old)
 	}
 	return name, cmp.Or(err, s.catalog.Backups.CheckFree(name))
 }
 
 // backUp completes backup and commits it together with edit.
-func (s *Store) backUp(edit *catalog.Edit, backup *adminpb.Backup, start time.Time) (*longrunningpb.Operation, error) {
+func (s *Store) backUp(ctx context.Context, edit *catalog.Edit, backup *adminpb.Backup, start time.Time) (*longrunningpb.Operation, error) {
 	t, err := s.table(backup.GetSourceTable())
 	if err != nil {
 		return nil, err
@@ -73,41 +74,62 @@ func (s *Store) backUp(edit *catalog.Edit, backup *adminpb.Backup, start time.Ti
 	if err := checkBackup(record); err != nil {
 		return nil, err
 	}
-	data, err := s.clone(t.data, t.schema.Load().Frozen())
+	data, err := s.clone(ctx, t.data.ID(), (*schema.Schema).Frozen)
 	if err != nil {
 		return nil, err
 	}
 	backup.StartTime, backup.EndTime = timestamppb.New(start), timestamppb.New(s.clock())
-	backup.SizeBytes, backup.State, backup.EncryptionInfo = data.Size(), adminpb.Backup_READY, noCustomerKey()
-	return s.addBackup(edit, record, data, &adminpb.CreateBackupMetadata{
+	backup.SizeBytes, backup.State, backup.EncryptionInfo = data.size, adminpb.Backup_READY, noCustomerKey()
+	return s.addBackup(edit, record, data.id, &adminpb.CreateBackupMetadata{
 		Name: backup.GetName(), SourceTable: backup.GetSourceTable(), StartTime: backup.GetStartTime(), EndTime: backup.GetEndTime(),
 	})
 }
 
-// clone returns tablets that share source's files, with another schema unless that is nil.
-func (s *Store) clone(source *keyspace.Table, families *schema.Schema) (*keyspace.Table, error) {
-	data, err := source.Clone(keyspace.TableID(s.catalog.NewID()))
-	if err != nil || families == nil {
-		return data, err
-	}
-	if err := configure(data, families); err != nil {
-		s.discard(data)
-		return nil, err
-	}
-	return data, nil
+// clone is new tablets that share the files of others.
+type clone struct {
+	id       keyspace.TableID
+	size     int64
+	families *schema.Schema
 }
 
-func (s *Store) addBackup(edit *catalog.Edit, record backupRecord, data *keyspace.Table, metadata proto.Message) (*longrunningpb.Operation, error) {
+// clone derives the new tablets' schema from the source's.
+func (s *Store) clone(ctx context.Context, source keyspace.TableID, derive func(*schema.Schema) *schema.Schema) (clone, error) {
+	c := clone{id: s.newID()}
+	err := s.gathered(ctx, []keyspace.TableID{source, c.id}, func() error {
+		data, err := s.held(source).data.Clone(c.id)
+		if err != nil {
+			return err
+		}
+		c.size = s.hold(data).data.Size()
+		if c.families, err = deriveSchema(data, derive); err != nil {
+			s.discard(data)
+		}
+		return err
+	})
+	return c, err
+}
+
+func deriveSchema(data *keyspace.Table, derive func(*schema.Schema) *schema.Schema) (*schema.Schema, error) {
+	old := data.Settings()
+	families, err := schema.Decode(old)
+	if err != nil {
+		return nil, err
+	}
+	families = derive(families)
+	encoded, err := families.Encode()
+	if err == nil && !bytes.Equal(encoded, old) {
+		err = data.Configure(encoded)
+	}
+	return families, err
+}
+
+func (s *Store) addBackup(edit *catalog.Edit, record backupRecord, id keyspace.TableID, metadata proto.Message) (*longrunningpb.Operation, error) {
 	if err := s.ensureInstance(edit, instanceOf(record.Resource.GetName())); err != nil {
 		return nil, err
 	}
-	record.Data = data.ID()
+	record.Data = id
 	s.catalog.Backups.Put(edit, record)
-	op, err := s.commitOperation(edit, record.Resource, metadata)
-	if err == nil {
-		s.backups[data.ID()] = data
-	}
-	return op, err
+	return s.commitOperation(edit, record.Resource, metadata)
 }
 
 // checkBackup checks the fields that users set against when the backup was made.
@@ -185,22 +207,23 @@ func (s *Store) DeleteBackup(ctx context.Context, req *adminpb.DeleteBackupReque
 		if err != nil {
 			return nil, err
 		}
-		return &emptypb.Empty{}, s.deleteBackups(&catalog.Edit{}, record)
+		return &emptypb.Empty{}, s.deleteBackups(ctx, &catalog.Edit{}, record)
 	})
 }
 
-func (s *Store) deleteBackups(edit *catalog.Edit, records ...backupRecord) error {
+func (s *Store) deleteBackups(ctx context.Context, edit *catalog.Edit, records ...backupRecord) error {
 	for _, record := range records {
 		s.catalog.Backups.Delete(edit, record.Resource.GetName())
 	}
-	if err := s.catalog.Commit(edit); err != nil {
-		return err
-	}
-	for _, record := range records {
-		s.discard(s.backups[record.Data])
-		delete(s.backups, record.Data)
-	}
-	return nil
+	return s.gathered(ctx, dataOf(records), func() error {
+		if err := s.catalog.Commit(edit); err != nil {
+			return err
+		}
+		for _, record := range records {
+			s.discard(s.held(record.Data).data)
+		}
+		return nil
+	})
 }
 
 // liveBackups returns the backups with this prefix that have not expired.
@@ -248,7 +271,7 @@ func (s *Store) ListBackups(ctx context.Context, req *adminpb.ListBackupsRequest
 // CopyBackup gives a backup's contents a second name and expiry, in any instance.
 func (s *Store) CopyBackup(ctx context.Context, req *adminpb.CopyBackupRequest) (*longrunningpb.Operation, error) {
 	return change(ctx, s, func() (*longrunningpb.Operation, error) {
-		name, err := s.newBackupName(req.GetParent(), req.GetBackupId())
+		name, err := s.newBackupName(ctx, req.GetParent(), req.GetBackupId())
 		if err != nil {
 			return nil, err
 		}
@@ -266,12 +289,12 @@ func (s *Store) CopyBackup(ctx context.Context, req *adminpb.CopyBackupRequest) 
 		if err := checkBackup(record); err != nil {
 			return nil, err
 		}
-		data, err := s.clone(s.backups[source.Data], nil)
+		data, err := s.clone(ctx, source.Data, (*schema.Schema).Frozen)
 		if err != nil {
 			return nil, err
 		}
 		metadata := &adminpb.CopyBackupMetadata{Name: name, SourceBackupInfo: backupInfo(source.Resource), Progress: s.complete()}
-		return s.addBackup(&catalog.Edit{}, record, data, metadata)
+		return s.addBackup(&catalog.Edit{}, record, data.id, metadata)
 	})
 }
 
@@ -287,15 +310,11 @@ func (s *Store) RestoreTable(ctx context.Context, req *adminpb.RestoreTableReque
 		if err != nil {
 			return nil, err
 		}
-		frozen, err := schema.Decode(s.backups[source.Data].Settings())
+		data, err := s.clone(ctx, source.Data, (*schema.Schema).Restored)
 		if err != nil {
 			return nil, err
 		}
-		families, info := frozen.Restored(), backupInfo(source.Resource)
-		data, err := s.clone(s.backups[source.Data], families)
-		if err != nil {
-			return nil, err
-		}
+		families, info := data.families, backupInfo(source.Resource)
 		settings := &adminpb.Table{Name: name, RestoreInfo: &adminpb.RestoreInfo{
 			SourceType: adminpb.RestoreSourceType_BACKUP,
 			SourceInfo: &adminpb.RestoreInfo_BackupInfo{BackupInfo: info},
@@ -310,7 +329,7 @@ func (s *Store) RestoreTable(ctx context.Context, req *adminpb.RestoreTableReque
 		if err != nil {
 			return nil, err
 		}
-		return op, s.addTable(&edit, settings, data, families)
+		return op, s.addTable(&edit, settings, data.id, families)
 	})
 }
 

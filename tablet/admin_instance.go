@@ -157,7 +157,7 @@ func (s *Store) DeleteInstance(ctx context.Context, req *adminpb.DeleteInstanceR
 		for _, cluster := range clusters {
 			s.catalog.Clusters.Delete(&edit, cluster.Resource.GetName())
 		}
-		return &emptypb.Empty{}, s.deleteTables(&edit, tables...)
+		return &emptypb.Empty{}, s.deleteTables(ctx, &edit, tables...)
 	})
 }
 

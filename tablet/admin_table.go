@@ -55,11 +55,18 @@ func (s *Store) CreateTable(ctx context.Context, req *adminpb.CreateTableRequest
 		if err != nil {
 			return nil, err
 		}
-		data, err := s.dir.Create(keyspace.TableID(s.catalog.NewID()), cellKind, encoded, splits)
+		id := s.newID()
+		err = s.gathered(ctx, []keyspace.TableID{id}, func() error {
+			data, err := s.dir.Create(id, cellKind, encoded, splits)
+			if err == nil {
+				s.hold(data)
+			}
+			return err
+		})
 		if err != nil {
 			return nil, err
 		}
-		if err := s.addTable(&catalog.Edit{}, settings, data, families); err != nil {
+		if err := s.addTable(&catalog.Edit{}, settings, id, families); err != nil {
 			return nil, err
 		}
 		return withSchema(settings, families), nil
@@ -75,7 +82,7 @@ func (s *Store) newTableName(instance, id string) (string, error) {
 		return "", err
 	}
 	siblings, prefix := 0, instance+"/"
-	for other := range s.tables { // only admin calls change the map
+	for other := range s.names() {
 		if strings.HasPrefix(other, prefix) {
 			siblings++
 		}
@@ -88,16 +95,15 @@ func (s *Store) newTableName(instance, id string) (string, error) {
 
 // addTable commits the record of a table whose tablets exist, together with edit.
 // If that fails the record may still be on disk, so the tablets stay for Open to judge.
-func (s *Store) addTable(edit *catalog.Edit, settings *adminpb.Table, data *keyspace.Table, families *schema.Schema) error {
+func (s *Store) addTable(edit *catalog.Edit, settings *adminpb.Table, id keyspace.TableID, families *schema.Schema) error {
 	if err := s.ensureInstance(edit, instanceOf(settings.GetName())); err != nil {
 		return err
 	}
-	s.catalog.Tables.Put(edit, tableRecord{Resource: settings, Data: data.ID()})
+	s.catalog.Tables.Put(edit, tableRecord{Resource: settings, Data: id})
 	if err := s.catalog.Commit(edit); err != nil {
 		return err
 	}
-	s.setTable(settings.GetName(), newTable(data, families))
-	return nil
+	return s.publish(settings.GetName(), id, families)
 }
 
 func parseSplits(splits []*adminpb.CreateTableRequest_Split) ([][]byte, error) {
@@ -203,27 +209,37 @@ func (s *Store) DeleteTable(ctx context.Context, req *adminpb.DeleteTableRequest
 		if err != nil {
 			return nil, err
 		}
-		return &emptypb.Empty{}, s.deleteTables(&catalog.Edit{}, record)
+		return &emptypb.Empty{}, s.deleteTables(ctx, &catalog.Edit{}, record)
 	})
 }
 
 // deleteTables deletes all of these tables together with edit, or none if one is protected.
-func (s *Store) deleteTables(edit *catalog.Edit, records ...tableRecord) error {
+func (s *Store) deleteTables(ctx context.Context, edit *catalog.Edit, records ...tableRecord) error {
 	for _, record := range records {
 		if err := checkUnprotected(record.Resource); err != nil {
 			return err
 		}
 		s.catalog.Tables.Delete(edit, record.Resource.GetName())
 	}
-	if err := s.catalog.Commit(edit); err != nil {
-		return err
-	}
+	return s.gathered(ctx, dataOf(records), func() error {
+		if err := s.catalog.Commit(edit); err != nil {
+			return err
+		}
+		for _, record := range records {
+			if err := s.withdraw(record.Resource.GetName()); err != nil {
+				return err
+			}
+			s.discard(s.held(record.Data).data)
+		}
+		return nil
+	})
+}
+
+func dataOf[R catalog.Resource](records []catalog.Record[R]) (ids []keyspace.TableID) {
 	for _, record := range records {
-		t := s.tables[record.Resource.GetName()]
-		s.setTable(record.Resource.GetName(), nil)
-		s.discard(t.data)
+		ids = append(ids, record.Data)
 	}
-	return nil
+	return ids
 }
 
 func checkUnprotected(settings *adminpb.Table) error {
@@ -252,20 +268,27 @@ func (s *Store) ModifyColumnFamilies(ctx context.Context, req *adminpb.ModifyCol
 		if err := families.CheckRowKeySchema(record.Resource.GetRowKeySchema()); err != nil {
 			return nil, err
 		}
-		if err := configure(t.data, families); err != nil {
-			return nil, err
-		}
-		t.schema.Store(families)
-		return withSchema(record.Resource, families), nil
+		return withSchema(record.Resource, families), s.setFamilies(ctx, req.GetName(), record.Data, families)
 	})
 }
 
-func configure(data *keyspace.Table, families *schema.Schema) error {
+func (s *Store) setFamilies(ctx context.Context, name string, id keyspace.TableID, families *schema.Schema) error {
 	encoded, err := families.Encode()
 	if err != nil {
 		return err
 	}
-	return data.Configure(encoded)
+	return s.gathered(ctx, []keyspace.TableID{id}, func() error {
+		// A cluster changes many tablets in several steps, so it first records where they lead.
+		if s.peers != nil {
+			if err := s.announce(name, id, families, spreading); err != nil {
+				return err
+			}
+		}
+		if err := s.held(id).data.Configure(encoded); err != nil {
+			return err
+		}
+		return s.publish(name, id, families)
+	})
 }
 
 // DropRowRange deletes the rows with a prefix, or all rows, in one step.
@@ -293,12 +316,17 @@ func (s *Store) DropRowRange(ctx context.Context, req *adminpb.DropRowRangeReque
 		if end == nil {
 			end = cell.PastAllRows()
 		}
-		if err := t.dropping.Lock(ctx, keyspace.Alone); err != nil {
-			return nil, err
-		}
-		defer t.dropping.Unlock(keyspace.Alone)
-		return &emptypb.Empty{}, s.dir.Write(ctx, func(b *keyspace.Batch) { b.DeleteRange(t.data, start, end) })
+		id := t.data.ID()
+		return &emptypb.Empty{}, s.gathered(ctx, []keyspace.TableID{id}, func() error { return s.dropRows(ctx, s.held(id), start, end) })
 	})
+}
+
+func (s *Store) dropRows(ctx context.Context, t *table, start, end []byte) error {
+	if err := t.dropping.Lock(ctx, keyspace.Alone); err != nil {
+		return err
+	}
+	defer t.dropping.Unlock(keyspace.Alone)
+	return s.dir.Write(ctx, func(b *keyspace.Batch) { b.DeleteRange(t.data, start, end) })
 }
 
 // CompactTable rewrites a table's files. That applies its garbage-collection
@@ -317,22 +345,26 @@ func (s *Store) CompactTable(name string) error {
 func (t *table) consistencyToken() string { return fmt.Sprintf("stele-table-%d", t.data.ID()) }
 
 // GenerateConsistencyToken returns a token for CheckConsistency.
-func (s *Store) GenerateConsistencyToken(_ context.Context, req *adminpb.GenerateConsistencyTokenRequest) (*adminpb.GenerateConsistencyTokenResponse, error) {
-	t, err := s.table(req.GetName())
-	if err != nil {
-		return nil, err
-	}
-	return &adminpb.GenerateConsistencyTokenResponse{ConsistencyToken: t.consistencyToken()}, nil
+func (s *Store) GenerateConsistencyToken(ctx context.Context, req *adminpb.GenerateConsistencyTokenRequest) (*adminpb.GenerateConsistencyTokenResponse, error) {
+	return inspect(ctx, s, func() (*adminpb.GenerateConsistencyTokenResponse, error) {
+		t, err := s.table(req.GetName())
+		if err != nil {
+			return nil, err
+		}
+		return &adminpb.GenerateConsistencyTokenResponse{ConsistencyToken: t.consistencyToken()}, nil
+	})
 }
 
 // CheckConsistency is true for any token of the table, which has only one copy.
-func (s *Store) CheckConsistency(_ context.Context, req *adminpb.CheckConsistencyRequest) (*adminpb.CheckConsistencyResponse, error) {
-	t, err := s.table(req.GetName())
-	if err != nil {
-		return nil, err
-	}
-	if req.GetConsistencyToken() != t.consistencyToken() {
-		return nil, refuse.Invalid("consistency token %.80q was not issued for table %q", req.GetConsistencyToken(), req.GetName())
-	}
-	return &adminpb.CheckConsistencyResponse{Consistent: true}, nil
+func (s *Store) CheckConsistency(ctx context.Context, req *adminpb.CheckConsistencyRequest) (*adminpb.CheckConsistencyResponse, error) {
+	return inspect(ctx, s, func() (*adminpb.CheckConsistencyResponse, error) {
+		t, err := s.table(req.GetName())
+		if err != nil {
+			return nil, err
+		}
+		if req.GetConsistencyToken() != t.consistencyToken() {
+			return nil, refuse.Invalid("consistency token %.80q was not issued for table %q", req.GetConsistencyToken(), req.GetName())
+		}
+		return &adminpb.CheckConsistencyResponse{Consistent: true}, nil
+	})
 }

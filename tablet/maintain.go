@@ -23,9 +23,15 @@ func (s *Store) maintainUntilDone(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
+		case <-s.adopted:
+			s.mendUntilDone(ctx)
+			continue
 		case <-ticker.C:
 		}
-		if err := s.Maintain(ctx); err != nil && ctx.Err() == nil {
+		if s.peers != nil && !s.tidy(ctx) {
+			continue
+		}
+		if err := s.Maintain(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, ErrElsewhere) {
 			s.log.Warn("backup maintenance failed", "error", err)
 		}
 	}
@@ -36,11 +42,11 @@ func (s *Store) maintainUntilDone(ctx context.Context) {
 // Options.InlineMaintenance is set.
 func (s *Store) Maintain(ctx context.Context) error {
 	_, err := change(ctx, s, func() (struct{}, error) {
-		errs := []error{s.expire()}
+		errs := []error{s.expire(ctx)}
 		tables, err := s.catalog.Tables.All("")
 		for _, record := range tables {
 			if policy := activePolicy(record.Resource); policy != nil && s.clock().Sub(record.Time) >= day && ctx.Err() == nil {
-				errs = append(errs, s.backUpByPolicy(record, policy))
+				errs = append(errs, s.backUpByPolicy(ctx, record, policy))
 			}
 		}
 		return struct{}{}, errors.Join(append(errs, err)...)
@@ -48,7 +54,7 @@ func (s *Store) Maintain(ctx context.Context) error {
 	return err
 }
 
-func (s *Store) expire() error {
+func (s *Store) expire(ctx context.Context) error {
 	var edit catalog.Edit
 	for record, err := range s.catalog.Operations.Scan("", "") {
 		if err != nil {
@@ -62,16 +68,16 @@ func (s *Store) expire() error {
 	if err != nil {
 		return err
 	}
-	return s.deleteBackups(&edit, slices.DeleteFunc(backups, func(b backupRecord) bool { return s.refresh(b.Resource) })...)
+	return s.deleteBackups(ctx, &edit, slices.DeleteFunc(backups, func(b backupRecord) bool { return s.refresh(b.Resource) })...)
 }
 
-func (s *Store) backUpByPolicy(record tableRecord, policy *adminpb.Table_AutomatedBackupPolicy) error {
+func (s *Store) backUpByPolicy(ctx context.Context, record tableRecord, policy *adminpb.Table_AutomatedBackupPolicy) error {
 	source, now := record.Resource.GetName(), s.clock()
 	clusters, err := s.catalog.Clusters.All(instanceOf(source) + "/")
 	if len(clusters) == 0 {
 		return cmp.Or(err, fmt.Errorf("the instance of %s has no cluster for its automated backup", source))
 	}
-	name, err := s.newBackupName(clusters[0].Resource.GetName(), fmt.Sprintf("auto-%s-%d", now.UTC().Format("20060102-150405"), record.Data))
+	name, err := s.newBackupName(ctx, clusters[0].Resource.GetName(), fmt.Sprintf("auto-%s-%d", now.UTC().Format("20060102-150405"), record.Data))
 	if err != nil {
 		return err
 	}
@@ -82,6 +88,6 @@ func (s *Store) backUpByPolicy(record tableRecord, policy *adminpb.Table_Automat
 	var edit catalog.Edit
 	record.Time = now
 	s.catalog.Tables.Put(&edit, record)
-	_, err = s.backUp(&edit, backup, now)
+	_, err = s.backUp(ctx, &edit, backup, now)
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 
 	"cloud.google.com/go/bigtable/apiv2/bigtablepb"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/stele/stele/tablet/internal/cell"
 	"github.com/stele/stele/tablet/internal/filter"
 	"github.com/stele/stele/tablet/internal/rowset"
+	"github.com/stele/stele/tablet/keyspace"
 )
 
 // PreviewRequest asks for the beginnings of some rows.
@@ -26,7 +28,7 @@ type PreviewRequest struct {
 // Preview is a page of rows.
 type Preview struct {
 	Rows []PreviewRow `json:"rows"`
-	// Next is the key of the row that follows, if there is one.
+	// Next is the key of the row that follows, if there is one, or where another server's tablet begins.
 	Next []byte `json:"next"`
 }
 
@@ -67,8 +69,13 @@ func (s *Store) Preview(ctx context.Context, req PreviewRequest) (Preview, error
 	}
 	p := &previewer{req: req}
 	p.reader.Reset(ctx, f)
-	for lower, upper := span.Keys(); p.page.Next == nil; {
-		if p.it, lower, err = t.data.Head(lower, upper); err != nil {
+	first, upper := span.Keys()
+	for lower := first; p.page.Next == nil; {
+		from := lower
+		if p.it, lower, err = t.data.Head(from, upper); errors.Is(err, keyspace.ErrElsewhere) && !bytes.Equal(from, first) {
+			p.page.Next = cell.AppendRowKey(nil, from)
+			break
+		} else if err != nil {
 			return Preview{}, toStatus(err)
 		}
 		if err := cmp.Or(p.walk(), p.it.Close()); err != nil {

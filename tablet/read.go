@@ -7,7 +7,6 @@ import (
 
 	"cloud.google.com/go/bigtable/apiv2/bigtablepb"
 
-	"github.com/stele/stele/tablet/internal/cell"
 	"github.com/stele/stele/tablet/internal/chunk"
 	"github.com/stele/stele/tablet/internal/rowset"
 )
@@ -92,15 +91,15 @@ func (s *Store) SampleRowKeys(ctx context.Context, req *bigtablepb.SampleRowKeys
 		end = req.GetRowRange().GetEndKeyClosed()
 	}
 	var offset int64
-	for _, tablet := range t.data.Tablets() {
+	for _, tablet := range s.extents(t) {
 		if err := ctx.Err(); err != nil {
 			return toStatus(err)
 		}
-		key := cell.AppendRowKey(nil, tablet.Upper)
+		key := tablet.End
 		if len(key) > 0 && string(key) <= string(span.Start) {
 			continue
 		}
-		offset += tablet.Size()
+		offset += tablet.Size
 		if len(key) == 0 || len(end) > 0 && string(key) >= string(end) {
 			break
 		}

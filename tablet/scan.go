@@ -18,6 +18,7 @@ import (
 	"github.com/stele/stele/tablet/internal/chunk"
 	"github.com/stele/stele/tablet/internal/filter"
 	"github.com/stele/stele/tablet/internal/rowset"
+	"github.com/stele/stele/tablet/internal/schema"
 	"github.com/stele/stele/tablet/keyspace"
 )
 
@@ -36,12 +37,13 @@ type deliver func(resp *bigtablepb.ReadRowsResponse, wire []byte) error
 
 // scanner is one ReadRows call. It holds an iterator only between sends.
 type scanner struct {
-	ctx     context.Context
-	req     *bigtablepb.ReadRowsRequest
-	data    *keyspace.Table
-	deliver deliver
-	spool   Spool // may be nil
-	tally   tally
+	ctx      context.Context
+	reversed bool
+	limit    int64 // of rows, unless it is 0
+	data     *keyspace.Table
+	deliver  deliver
+	spool    Spool // may be nil
+	tally    tally
 
 	reader  filter.Reader
 	encoder chunk.Encoder
@@ -58,52 +60,77 @@ type tally struct {
 
 var scanners = sync.Pool{New: func() any { return new(scanner) }}
 
-func (s *Store) scan(ctx context.Context, req *bigtablepb.ReadRowsRequest, spool Spool, deliver deliver) error {
+// plan is a ReadRows request that has been checked.
+type plan struct {
+	req      *bigtablepb.ReadRowsRequest
+	data     *keyspace.Table
+	families *schema.Schema
+	filter   *filter.Filter
+	spans    rowset.Set
+	started  time.Time // set if the request asks for stats
+}
+
+func (s *Store) plan(req *bigtablepb.ReadRowsRequest) (p plan, err error) {
 	t, err := s.tableToRead(req)
 	if err != nil {
-		return err
+		return p, err
 	}
+	p.req, p.data, p.families = req, t.data, t.schema.Load()
 	view := req.GetRequestStatsView()
 	if _, known := bigtablepb.ReadRowsRequest_RequestStatsView_name[int32(view)]; !known {
-		return refuse.Invalid("unknown request_stats_view %d", view)
+		return p, refuse.Invalid("unknown request_stats_view %d", view)
 	}
-	var started time.Time
 	if view == bigtablepb.ReadRowsRequest_REQUEST_STATS_FULL {
-		started = time.Now()
+		p.started = time.Now()
 	}
 	if req.GetRowsLimit() < 0 {
-		return refuse.Invalid("rows_limit %d is negative", req.GetRowsLimit())
+		return p, refuse.Invalid("rows_limit %d is negative", req.GetRowsLimit())
 	}
-	spans, err := rowset.Parse(req.GetRows())
+	if p.spans, err = rowset.Parse(req.GetRows()); err != nil {
+		return p, err
+	}
+	if p.filter, err = filter.Compile(req.GetFilter(), p.families); err != nil {
+		return p, err
+	}
+	p.spans = p.filter.Narrow(p.spans)
+	return p, nil
+}
+
+func (s *Store) scan(ctx context.Context, req *bigtablepb.ReadRowsRequest, spool Spool, deliver deliver) error {
+	p, err := s.plan(req)
 	if err != nil {
 		return err
 	}
-	f, err := filter.Compile(req.GetFilter(), t.schema.Load())
-	if err != nil {
+	sc := newScanner(ctx, &p, req.GetRowsLimit(), spool, deliver)
+	defer sc.release()
+	defer sc.report(trace.Begin(ctx, trace.Read))
+	if err := sc.readSpans(p.spans); err != nil {
 		return err
 	}
-	if spans = f.Narrow(spans); req.GetReversed() {
+	sc.resp.RequestStats = p.stats(sc.counts())
+	return sc.flush()
+}
+
+func newScanner(ctx context.Context, p *plan, limit int64, spool Spool, deliver deliver) *scanner {
+	sc := scanners.Get().(*scanner)
+	sc.ctx, sc.data, sc.deliver, sc.tally = ctx, p.data, deliver, tally{pauseAt: pauseCells}
+	sc.reversed, sc.limit = p.req.GetReversed(), limit
+	sc.spool, sc.encoder.Spool, sc.reader.Memory = spool, spool, spool
+	sc.reader.Reset(ctx, p.filter)
+	return sc
+}
+
+// readSpans may reorder the spans. A flush follows it.
+func (sc *scanner) readSpans(spans rowset.Set) error {
+	if sc.reversed {
 		slices.Reverse(spans)
 	}
-
-	sc := scanners.Get().(*scanner)
-	defer sc.release()
-	sc.ctx, sc.req, sc.data, sc.deliver, sc.tally = ctx, req, t.data, deliver, tally{pauseAt: pauseCells}
-	sc.spool, sc.encoder.Spool, sc.reader.Memory = spool, spool, spool
-	sc.reader.Reset(ctx, f)
-	defer sc.report(trace.Begin(ctx, trace.Read))
 	for _, span := range spans {
-		if err := sc.readSpan(span); err != nil {
+		if err := sc.readSpan(span); err != nil || sc.done() {
 			return err
 		}
-		if sc.done() {
-			break
-		}
 	}
-	if !started.IsZero() {
-		sc.resp.RequestStats = sc.stats(time.Since(started))
-	}
-	return sc.flush()
+	return nil
 }
 
 func (sc *scanner) report(reading trace.Mark) {
@@ -115,7 +142,7 @@ func (sc *scanner) report(reading trace.Mark) {
 }
 
 func (sc *scanner) release() {
-	sc.ctx, sc.req, sc.data, sc.deliver = nil, nil, nil, nil
+	sc.ctx, sc.data, sc.deliver = nil, nil, nil
 	sc.spool, sc.encoder.Spool, sc.reader.Memory = nil, nil, nil
 	sc.reader.Reset(context.Background(), nil)
 	sc.encoder.Reset()
@@ -123,7 +150,7 @@ func (sc *scanner) release() {
 	scanners.Put(sc)
 }
 
-func (sc *scanner) done() bool { return sc.tally.rows > 0 && sc.tally.rows == sc.req.GetRowsLimit() }
+func (sc *scanner) done() bool { return sc.tally.rows > 0 && sc.tally.rows == sc.limit }
 
 func (sc *scanner) shouldPause() bool {
 	return sc.encoder.Len() >= messageSize || sc.encoder.Spooled() || sc.reader.Reserved || sc.reader.Seen >= sc.tally.pauseAt
@@ -134,7 +161,7 @@ func (sc *scanner) readSpan(span rowset.Span) error {
 		sc.prefix = cell.AppendRow(sc.prefix[:0], span.Start)
 		it, err := sc.data.Row(sc.prefix)
 		if err != nil {
-			return toStatus(err)
+			return sc.fail(err)
 		}
 		if it.First() {
 			err = sc.readRow(it)
@@ -144,13 +171,13 @@ func (sc *scanner) readSpan(span rowset.Span) error {
 	open, walk := sc.data.Head, sc.walkForward
 	lower, upper := span.Keys()
 	edge := &lower // the bound that moves
-	if sc.req.GetReversed() {
+	if sc.reversed {
 		open, walk, edge = sc.data.Tail, sc.walkBackward, &upper
 	}
 	for !sc.done() && (upper == nil || bytes.Compare(lower, upper) < 0) {
 		it, rest, err := open(lower, upper)
 		if err != nil {
-			return toStatus(err)
+			return sc.fail(err)
 		}
 		resume, err := walk(it)
 		if resume != nil {
@@ -215,8 +242,10 @@ func (sc *scanner) readRow(it *lsm.Iter) error {
 	return nil
 }
 
-// settle closes an iterator, and then sends if that is due. The rows before a
-// failure are sent too, so that the client can go on from there.
+// fail sends the rows before a failure, so that the client can go on from there.
+func (sc *scanner) fail(err error) error { return cmp.Or(sc.flush(), toStatus(err)) }
+
+// settle closes an iterator, and then sends if that is due.
 func (sc *scanner) settle(it *lsm.Iter, err error) error {
 	sc.tally.cacheMisses += it.CacheMisses()
 	err = cmp.Or(err, it.Close(), sc.ctx.Err())
@@ -229,7 +258,7 @@ func (sc *scanner) settle(it *lsm.Iter, err error) error {
 		if sc.ctx.Err() != nil {
 			return toStatus(sc.ctx.Err())
 		}
-		return cmp.Or(sc.flush(), toStatus(err))
+		return sc.fail(err)
 	}
 	if !sc.shouldPause() || sc.done() {
 		return nil
@@ -268,15 +297,26 @@ func (sc *scanner) flush() error {
 	return err
 }
 
-func (sc *scanner) stats(latency time.Duration) *bigtablepb.RequestStats {
+// counts is how much a read has seen and returned.
+type counts struct{ rowsSeen, rows, cellsSeen, cells int64 }
+
+func (sc *scanner) counts() counts {
+	return counts{sc.tally.rowsSeen, sc.tally.rows, sc.reader.Seen, sc.tally.cells}
+}
+
+// stats returns nil unless the request asks for them.
+func (p *plan) stats(c counts) *bigtablepb.RequestStats {
+	if p.started.IsZero() {
+		return nil
+	}
 	view := &bigtablepb.FullReadStatsView{
 		ReadIterationStats: &bigtablepb.ReadIterationStats{
-			RowsSeenCount:      sc.tally.rowsSeen,
-			RowsReturnedCount:  sc.tally.rows,
-			CellsSeenCount:     max(sc.reader.Seen, sc.tally.cells), // an interleave can return a cell twice
-			CellsReturnedCount: sc.tally.cells,
+			RowsSeenCount:      max(c.rowsSeen, c.rows), // a server that fails reports none
+			RowsReturnedCount:  c.rows,
+			CellsSeenCount:     max(c.cellsSeen, c.cells), // an interleave can return a cell twice
+			CellsReturnedCount: c.cells,
 		},
-		RequestLatencyStats: &bigtablepb.RequestLatencyStats{FrontendServerLatency: durationpb.New(latency)},
+		RequestLatencyStats: &bigtablepb.RequestLatencyStats{FrontendServerLatency: durationpb.New(time.Since(p.started))},
 	}
 	return &bigtablepb.RequestStats{StatsView: &bigtablepb.RequestStats_FullReadStatsView{FullReadStatsView: view}}
 }

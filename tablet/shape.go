@@ -1,11 +1,15 @@
 package tablet
 
 import (
-	"maps"
+	"bytes"
 	"slices"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/stele/stele/lsm"
 	"github.com/stele/stele/tablet/internal/cell"
+	"github.com/stele/stele/tablet/keyspace"
 )
 
 // Shape is a tablet: the rows in [Start, End), and the tree that holds them. An empty bound is no bound.
@@ -15,21 +19,72 @@ type Shape struct {
 	lsm.Shape
 }
 
-// TableNames returns the full names of the tables of all projects, in order.
-func (s *Store) TableNames() []string {
-	s.tablesMu.RLock()
-	defer s.tablesMu.RUnlock()
-	return slices.Sorted(maps.Keys(s.tables))
-}
-
-// Shapes describes a table's tablets, in order. It reads no file.
+// Shapes describes a table's tablets, in order. It reads no file. A tablet on
+// another server shows as one run of its size.
 func (s *Store) Shapes(name string) (shapes []Shape, err error) {
 	t, err := s.table(name)
 	if err != nil {
 		return nil, err
 	}
+	here := map[string]lsm.Shape{}
 	for _, tablet := range t.data.Tablets() {
-		shapes = append(shapes, Shape{cell.AppendRowKey(nil, tablet.Lower), cell.AppendRowKey(nil, tablet.Upper), tablet.Shape()})
+		here[tablet.Name()] = tablet.Shape()
+	}
+	for _, e := range s.extents(t) {
+		shape, held := here[e.Name]
+		if !held {
+			shape = lsm.Shape{Name: e.Name, Runs: []lsm.RunShape{{Bytes: e.Size, Files: []int64{}}}}
+		}
+		shapes = append(shapes, Shape{e.Start, e.End, shape})
 	}
 	return shapes, nil
+}
+
+// Extent is a tablet, wherever it is: its tree's name, its bounds and about how many bytes it stores.
+type Extent struct {
+	Name string
+	// Start and End are rows, but for [Cluster] keys of the engine. An empty bound is no bound.
+	Start, End []byte
+	Size       int64
+}
+
+// extents returns all of a table's tablets, in order.
+func (s *Store) extents(t *table) (extents []Extent) {
+	if s.peers != nil {
+		extents = s.peers.Tablets(keyspace.NamePrefix(namespace, t.data.ID()))
+		slices.SortFunc(extents, func(a, b Extent) int { return bytes.Compare(a.Start, b.Start) })
+	} else {
+		for _, tablet := range t.data.Tablets() {
+			extents = append(extents, Extent{tablet.Name(), tablet.Lower, tablet.Upper, tablet.Size()})
+		}
+	}
+	for i := range extents {
+		e := &extents[i]
+		e.Start, e.End = cell.AppendRowKey(nil, e.Start), cell.AppendRowKey(nil, e.End)
+	}
+	return extents
+}
+
+// Extents returns a table's tablets in order, as this server last heard of them.
+// It fails with [ErrElsewhere] if that is not a whole table, or if the tables of
+// a restored cluster are not announced yet.
+func (s *Store) Extents(name string) ([]Extent, error) {
+	t, err := s.table(name)
+	if status.Code(err) == codes.NotFound && s.peers != nil && s.awaitsNotices(name) {
+		return nil, ErrElsewhere
+	} else if err != nil {
+		return nil, err
+	}
+	extents := s.extents(t)
+	var edge []byte
+	for _, e := range extents {
+		if !bytes.Equal(e.Start, edge) {
+			return nil, ErrElsewhere
+		}
+		edge = e.End
+	}
+	if len(extents) == 0 || len(edge) > 0 {
+		return nil, ErrElsewhere
+	}
+	return extents, nil
 }

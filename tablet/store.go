@@ -48,6 +48,8 @@ type Options struct {
 	// InlineMaintenance starts no goroutine: a split is part of the write that
 	// causes it, and the caller runs [Store.Maintain].
 	InlineMaintenance bool
+	// Cluster is nil on one machine. With it, the store holds only what it adopts.
+	Cluster Cluster
 }
 
 // Store is the Bigtable tables of one DB. It is safe for concurrent use.
@@ -58,13 +60,15 @@ type Store struct {
 	dir   *keyspace.Directory
 	locks keyspace.Locks
 
-	// admin orders the admin calls, and guards catalog and backups. The data calls never take it.
+	// admin orders the admin calls, and guards catalog. The data calls never take it.
 	admin   keyspace.RWLock
 	catalog *catalog.Catalog
-	backups map[keyspace.TableID]*keyspace.Table
 
 	tablesMu sync.RWMutex
-	tables   map[string]*table
+	byID     map[keyspace.TableID]*table // of tables and backups
+	tables   map[string]*table           // by name, on one machine
+
+	membership
 
 	stop       context.CancelFunc
 	background sync.WaitGroup
@@ -77,17 +81,23 @@ func Open(db *lsm.DB, opts Options) (*Store, error) {
 		return nil, fmt.Errorf("tablet: SplitSize %d is negative", opts.SplitSize)
 	}
 	s := &Store{
-		admin:   keyspace.NewRWLock(),
-		db:      db,
-		clock:   opts.Clock,
-		log:     cmp.Or(opts.Logger, slog.Default()),
-		backups: map[keyspace.TableID]*keyspace.Table{},
-		tables:  map[string]*table{},
+		admin:      keyspace.NewRWLock(),
+		db:         db,
+		clock:      opts.Clock,
+		log:        cmp.Or(opts.Logger, slog.Default()),
+		catalog:    catalog.New(db),
+		byID:       map[keyspace.TableID]*table{},
+		membership: membership{peers: opts.Cluster, adopted: make(chan struct{}, 1)},
+		tables:     map[string]*table{},
 	}
 	if s.clock == nil {
 		s.clock = time.Now
 	}
-	if err := s.load(keyspace.Options{SplitSize: opts.SplitSize, InlineSplits: opts.InlineMaintenance, Logger: s.log}); err != nil {
+	load := s.load
+	if s.peers != nil {
+		load = s.join
+	}
+	if err := load(keyspace.Options{SplitSize: opts.SplitSize, InlineSplits: opts.InlineMaintenance, Logger: s.log}); err != nil {
 		return nil, fmt.Errorf("tablet: %w", err)
 	}
 	var ctx context.Context
@@ -101,20 +111,23 @@ func Open(db *lsm.DB, opts Options) (*Store, error) {
 // load pairs records with tablets. A record is committed after its tablets are
 // made and deleted before they are dropped, so a crash leaves only tablets over.
 func (s *Store) load(opts keyspace.Options) (err error) {
-	if s.catalog, err = catalog.Open(s.db); err != nil {
+	if err = s.catalog.Load(); err == nil && !s.db.ReadOnly() {
+		err = s.catalog.Create()
+	}
+	if err != nil {
 		return err
 	}
 	var unclaimed map[keyspace.TableID]*keyspace.Table
 	if s.dir, unclaimed, err = keyspace.Open(s.db, namespace, opts); err != nil {
 		return err
 	}
-	claim := func(name string, id keyspace.TableID) (*keyspace.Table, error) {
+	claim := func(name string, id keyspace.TableID) (*table, error) {
 		data, ok := unclaimed[id]
 		if !ok {
-			return nil, fmt.Errorf("%w: the tablets of %s are missing", lsm.ErrCorrupt, name)
+			return nil, missingTablets(name)
 		}
 		delete(unclaimed, id)
-		return data, nil
+		return s.hold(data), nil
 	}
 	tables, err := s.catalog.Tables.All("")
 	if err != nil {
@@ -122,22 +135,23 @@ func (s *Store) load(opts keyspace.Options) (err error) {
 	}
 	for _, record := range tables {
 		name := record.Resource.GetName()
-		data, err := claim(name, record.Data)
+		t, err := claim(name, record.Data)
 		if err != nil {
 			return err
 		}
-		families, err := schema.Decode(data.Settings())
+		families, err := schema.Decode(t.data.Settings())
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
-		s.tables[name] = newTable(data, families)
+		t.schema.Store(families)
+		s.tables[name] = t
 	}
 	backups, err := s.catalog.Backups.All("")
 	if err != nil {
 		return err
 	}
 	for _, record := range backups {
-		if s.backups[record.Data], err = claim(record.Resource.GetName(), record.Data); err != nil {
+		if _, err := claim(record.Resource.GetName(), record.Data); err != nil {
 			return err
 		}
 	}
@@ -150,11 +164,20 @@ func (s *Store) load(opts keyspace.Options) (err error) {
 	return nil
 }
 
-// discard drops tablets that no record names. If that fails, the next Open does it.
+func missingTablets(name string) error {
+	return fmt.Errorf("%w: the tablets of %s are missing", lsm.ErrCorrupt, name)
+}
+
+// discard drops tablets that no record names. If that fails, the next Open or mending does it.
 func (s *Store) discard(data *keyspace.Table) {
 	if err := data.Drop(); err != nil {
 		s.log.Warn("unused tablets could not be dropped", "id", data.ID(), "error", err)
+		s.mended = false
+		return
 	}
+	s.tablesMu.Lock()
+	defer s.tablesMu.Unlock()
+	delete(s.byID, data.ID())
 }
 
 // Close ends the store's background work. The caller then closes the DB.
@@ -167,7 +190,7 @@ func (s *Store) Close() error {
 
 // inspect runs an admin call that changes nothing.
 func inspect[R any](ctx context.Context, s *Store, call func() (R, error)) (none R, _ error) {
-	if err := s.admin.Lock(ctx, keyspace.Together); err != nil {
+	if err := s.lockCatalog(ctx, keyspace.Together); err != nil {
 		return none, toStatus(err)
 	}
 	defer s.admin.Unlock(keyspace.Together)
@@ -179,10 +202,15 @@ func change[R any](ctx context.Context, s *Store, call func() (R, error)) (none 
 	if s.db.ReadOnly() {
 		return none, errReadOnly
 	}
-	if err := s.admin.Lock(ctx, keyspace.Alone); err != nil {
+	if err := s.lockCatalog(ctx, keyspace.Alone); err != nil {
 		return none, toStatus(err)
 	}
 	defer s.admin.Unlock(keyspace.Alone)
+	if !s.catalog.Exists() { // only in a cluster
+		if err := cmp.Or(s.catalog.Create(), s.markAnnounced()); err != nil {
+			return none, toStatus(err)
+		}
+	}
 	return withStatus(ctx, call)
 }
 
@@ -201,6 +229,9 @@ var errReadOnly = refuse.Precondition("the store is open read-only")
 
 // toStatus gives an error of the engine or of a context its status code.
 func toStatus(err error) error {
+	if errors.Is(err, keyspace.ErrElsewhere) {
+		return ErrElsewhere
+	}
 	if _, hasCode := status.FromError(err); !hasCode && errors.Is(err, keyspace.ErrDropped) {
 		return refuse.As(codes.NotFound, err)
 	}

@@ -97,34 +97,72 @@ func (s *Store) MutateRows(ctx context.Context, req *bigtablepb.MutateRowsReques
 	if err != nil {
 		return err
 	}
-	entries, count := req.GetEntries(), 0
-	if len(entries) == 0 {
-		return refuse.Invalid("no entries given")
+	families := t.schema.Load()
+	parser := parsers.Get().(*mutation.Parser)
+	defer releaseParser(parser)
+	rows, err := s.parseEntries(parser, families, req.GetEntries())
+	if err != nil {
+		return err
 	}
+	if rows[0].err == nil {
+		if err := s.write(ctx, t, families, rows); err != nil {
+			return err
+		}
+	}
+	return sendResults(rows, send)
+}
+
+// parseEntries gives every row the error of an unknown family.
+func (s *Store) parseEntries(parser *mutation.Parser, families *schema.Schema, entries []*bigtablepb.MutateRowsRequest_Entry) (rows []rowWrite, err error) {
+	if len(entries) == 0 {
+		return nil, refuse.Invalid("no entries given")
+	}
+	count := 0
 	for _, e := range entries {
 		count += max(len(e.GetMutations()), 1)
 	}
 	if err := mutation.CheckCount(count); err != nil {
-		return err
+		return nil, err
 	}
-	families := t.schema.Load()
-	parser := parsers.Get().(*mutation.Parser)
-	defer releaseParser(parser)
-	rows := make([]rowWrite, len(entries))
+	rows = make([]rowWrite, len(entries))
 	for i, e := range entries {
 		if rows[i], err = s.parseEntry(parser, families, e); err == nil {
 			continue
 		}
 		if err = refuse.In(err, "entry %d", i); status.Code(err) != codes.NotFound {
-			return err
+			return nil, err
 		}
 		for i := range rows {
 			rows[i].err = err
 		}
-		return sendResults(rows, send)
+		break
 	}
-	if err := s.write(ctx, t, families, rows); err != nil {
-		return err
+	return rows, nil
+}
+
+// CheckMutateRows finds what MutateRows would refuse, for a caller that deals the
+// entries out to several servers. ofEach is the failure of every entry.
+func (s *Store) CheckMutateRows(req *bigtablepb.MutateRowsRequest) (ofCall, ofEach error) {
+	t, err := s.tableToWrite(req)
+	if err != nil {
+		return err, nil
+	}
+	parser := parsers.Get().(*mutation.Parser)
+	defer releaseParser(parser)
+	rows, err := s.parseEntries(parser, t.schema.Load(), req.GetEntries())
+	if err != nil {
+		return err, nil
+	} else if rows[0].err != nil {
+		return nil, rows[0].err
+	}
+	return checkSize(rows), nil
+}
+
+// SendResults answers a MutateRows call whose entries had these outcomes.
+func SendResults(outcomes []error, send func(*bigtablepb.MutateRowsResponse) error) error {
+	rows := make([]rowWrite, len(outcomes))
+	for i, err := range outcomes {
+		rows[i].err = err
 	}
 	return sendResults(rows, send)
 }
@@ -161,6 +199,12 @@ func (s *Store) write(ctx context.Context, t *table, families *schema.Schema, ro
 		}
 	}
 	hasTokens := len(claims) > len(rows)
+	if hasTokens && s.peers != nil { // a tablet must not leave and return between the check and the write
+		if err := t.dropping.Lock(ctx, keyspace.Together); err != nil {
+			return toStatus(err)
+		}
+		defer t.dropping.Unlock(keyspace.Together)
+	}
 	held, err := s.locks.Lock(ctx, claims)
 	if err != nil {
 		return toStatus(err)
@@ -197,15 +241,21 @@ func skipReplays(data *keyspace.Table, rows []rowWrite) error {
 	return nil
 }
 
-// commit writes rows whose locks are held.
-func (s *Store) commit(ctx context.Context, t *table, families *schema.Schema, rows []rowWrite) error {
-	size, safeToRepeat := 0, true
+func checkSize(rows []rowWrite) error {
+	size := 0
 	for i := range rows {
 		size += rows[i].Bytes
-		safeToRepeat = safeToRepeat && (!rows[i].Aggregates || rows[i].token != nil)
 	}
 	if size > maxWriteBytes {
 		return refuse.Invalid("request of %d bytes, counting the row key once for each mutation, is over the limit of %d", size, maxWriteBytes)
+	}
+	return nil
+}
+
+// commit writes rows whose locks are held.
+func (s *Store) commit(ctx context.Context, t *table, families *schema.Schema, rows []rowWrite) error {
+	if err := checkSize(rows); err != nil {
+		return err
 	}
 	if err := ctx.Err(); err != nil {
 		return toStatus(err)
@@ -224,7 +274,7 @@ func (s *Store) commit(ctx context.Context, t *table, families *schema.Schema, r
 			}
 		}
 	})
-	if !safeToRepeat && errors.Is(err, lsm.ErrUnavailable) {
+	if errors.Is(err, lsm.ErrUnavailable) && slices.ContainsFunc(rows, func(row rowWrite) bool { return row.Aggregates && row.token == nil }) {
 		// The commit may be on disk, and clients retry UNAVAILABLE.
 		return refuse.As(codes.Unknown, err)
 	}

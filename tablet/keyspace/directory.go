@@ -39,6 +39,9 @@ type Options struct {
 	History time.Duration
 	// Shared says that other servers name tablets of the same namespace, so numbers are drawn at random.
 	Shared bool
+	// Fence, if set, is asked after each iterator is made. An error says that
+	// another server may hold the tablet by now, and becomes ErrElsewhere.
+	Fence  func() error
 	Logger *slog.Logger
 }
 
@@ -150,7 +153,7 @@ func (d *Directory) CreateTables(specs ...TableSpec) ([]*Table, error) {
 	return tables, nil
 }
 
-// Drop discards all the tables in one durable step, or none.
+// Drop discards what is held of all the tables in one durable step, or none.
 func (d *Directory) Drop(tables ...*Table) error {
 	// Every caller locks in the same order.
 	tables = slices.Compact(slices.SortedFunc(slices.Values(tables), func(a, b *Table) int { return cmp.Compare(a.id, b.id) }))
@@ -158,10 +161,10 @@ func (d *Directory) Drop(tables ...*Table) error {
 	for _, t := range tables {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if err := t.checkWhole(); err != nil {
-			return err
+		if t.dropped {
+			return ErrDropped
 		}
-		trees = append(trees, t.tablets.Load().trees()...)
+		trees = append(trees, t.heldExcept("").trees()...)
 	}
 	err := d.db.DropTrees(trees...)
 	for _, t := range tables {

@@ -22,6 +22,9 @@ func randomNumber() uint64 { return 1<<62 + rand.Uint64N(1<<61) }
 // Held reports whether the tablet is here. One that is not stands for all the keys between those that are.
 func (t *Tablet) Held() bool { return t.tree != nil }
 
+// AnyHeld reports whether a tablet of the table is here.
+func (t *Table) AnyHeld() bool { return slices.ContainsFunc(t.Tablets(), (*Tablet).Held) }
+
 // Partial returns a table of which no tablet is held yet.
 func (d *Directory) Partial(id TableID) *Table {
 	t := &Table{dir: d, id: id}
@@ -77,20 +80,4 @@ func withGaps(held layout) (tablets layout, ok bool) {
 		tablets = append(tablets, &Tablet{Lower: edge})
 	}
 	return tablets, tablets.coversAllOnce()
-}
-
-// Whole reports whether every tablet is held.
-func (t *Table) Whole() bool {
-	return !slices.ContainsFunc(t.Tablets(), func(tablet *Tablet) bool { return !tablet.Held() })
-}
-
-// checkWhole needs t.mu held.
-func (t *Table) checkWhole() error {
-	switch {
-	case t.dropped:
-		return ErrDropped
-	case !t.Whole():
-		return ErrElsewhere
-	}
-	return nil
 }

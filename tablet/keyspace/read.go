@@ -1,6 +1,10 @@
 package keyspace
 
-import "github.com/stele/stele/lsm"
+import (
+	"cmp"
+
+	"github.com/stele/stele/lsm"
+)
 
 // Has reports whether the table holds key.
 func (t *Table) Has(key []byte) (bool, error) {
@@ -120,6 +124,9 @@ func (t *Table) openAt(it *lsm.Iter, s *lsm.Snapshot, opts lsm.IterOptions, find
 			*it = *s.NewIter(tablet.tree, opts)
 		}
 		if it.Err() == nil {
+			if fence := t.dir.opts.Fence; fence != nil && fence() != nil {
+				return nil, cmp.Or(it.Close(), ErrElsewhere)
+			}
 			return tablet, nil
 		}
 		if err := t.reroute(tablets, it.Close()); err != nil {

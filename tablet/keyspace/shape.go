@@ -9,3 +9,11 @@ func (t *Tablet) Shape() lsm.Shape {
 	}
 	return t.tree.Shape()
 }
+
+// Name returns that of the tablet's tree, or nothing if it is not held.
+func (t *Tablet) Name() string {
+	if !t.Held() {
+		return ""
+	}
+	return t.tree.Name()
+}

@@ -73,7 +73,7 @@ func (t *Table) split(tablet *Tablet) error {
 	defer t.mu.Unlock()
 	old := *t.tablets.Load()
 	i := slices.Index(old, tablet)
-	if t.dropped || t.pauses > 0 || i < 0 {
+	if t.dropped || i < 0 {
 		return nil
 	}
 	left, right, err := tablet.tree.Split(key, t.nextName(), t.nextName())
@@ -83,15 +83,4 @@ func (t *Table) split(tablet *Tablet) error {
 	tablets := slices.Concat(old[:i], newLayout([]*lsm.Tree{left, right}), old[i+1:])
 	t.tablets.Store(&tablets)
 	return nil
-}
-
-// PauseSplits waits for a split in progress, and allows none until resume is called.
-func (t *Table) PauseSplits() (resume func()) {
-	add := func(n int) {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.pauses += n
-	}
-	add(1)
-	return func() { add(-1) }
 }

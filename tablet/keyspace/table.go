@@ -95,7 +95,6 @@ type Table struct {
 	mu      sync.Mutex
 	named   uint64 // the highest tablet number so far
 	dropped bool
-	pauses  int // callers that keep it from splitting
 }
 
 // ID returns the id that the table was made with.
@@ -170,10 +169,14 @@ func (t *Table) Compact() error {
 func (t *Table) edit(do func([]*lsm.Tree) error) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if err := t.checkWhole(); err != nil {
-		return err
+	if t.dropped {
+		return ErrDropped
 	}
-	return do(t.tablets.Load().trees())
+	trees := t.tablets.Load().trees()
+	if slices.Contains(trees, nil) {
+		return ErrElsewhere
+	}
+	return do(trees)
 }
 
 func (t *Table) start(trees []*lsm.Tree) {

@@ -19,8 +19,10 @@ import (
 	"github.com/stele/stele/tablet/keyspace"
 )
 
+// TreeName names the catalog's tree.
+const TreeName = "bigtable-catalog"
+
 const (
-	treeName      = "bigtable-catalog"
 	formatVersion = 1
 	headerKey     = "#"
 	recordHeader  = 16
@@ -35,41 +37,52 @@ type Catalog struct {
 	Operations Section[*longrunningpb.Operation]
 
 	db     *lsm.DB
-	tree   *lsm.Tree // nil if a read-only DB has none
+	tree   *lsm.Tree // nil until Load finds it or Create makes it
 	lastID uint64
 }
 
-// Open finds the catalog, or creates it if the DB can be written.
-func Open(db *lsm.DB) (*Catalog, error) {
+// New returns a catalog that is empty until Load is called.
+func New(db *lsm.DB) *Catalog {
 	c := &Catalog{db: db}
 	c.Instances = Section[*adminpb.Instance]{c, "i", "instance"}
 	c.Clusters = Section[*adminpb.Cluster]{c, "c", "cluster"}
 	c.Tables = Section[*adminpb.Table]{c, "t", "table"}
 	c.Backups = Section[*adminpb.Backup]{c, "b", "backup"}
 	c.Operations = Section[*longrunningpb.Operation]{c, "o", "operation"}
+	return c
+}
 
-	var err error
-	if c.tree, err = db.Tree(treeName); errors.Is(err, lsm.ErrNotFound) {
-		if db.ReadOnly() {
-			return c, nil
-		}
-		c.tree, err = db.CreateTree(lsm.TreeSpec{Name: treeName})
-	}
-	if err != nil {
-		return nil, err
+// Load finds the catalog's tree, if the DB has it.
+func (c *Catalog) Load() (err error) {
+	c.lastID = 0
+	if c.tree, err = c.db.Tree(TreeName); errors.Is(err, lsm.ErrNotFound) {
+		return nil
+	} else if err != nil {
+		return err
 	}
 	switch header, err := c.tree.Get([]byte(headerKey)); {
 	case errors.Is(err, lsm.ErrNotFound):
 	case err != nil:
-		return nil, err
+		return err
 	case len(header) > 0 && header[0] != formatVersion:
-		return nil, fmt.Errorf("the Bigtable catalog has format %d, and this version of Stele reads format %d", header[0], formatVersion)
+		return fmt.Errorf("the Bigtable catalog has format %d, and this version of Stele reads format %d", header[0], formatVersion)
 	case len(header) != 9:
-		return nil, fmt.Errorf("%w: the header of the Bigtable catalog has %d bytes", lsm.ErrCorrupt, len(header))
+		return fmt.Errorf("%w: the header of the Bigtable catalog has %d bytes", lsm.ErrCorrupt, len(header))
 	default:
 		c.lastID = binary.BigEndian.Uint64(header[1:])
 	}
-	return c, nil
+	return nil
+}
+
+// Exists reports whether the catalog has a tree.
+func (c *Catalog) Exists() bool { return c.tree != nil }
+
+// Create makes the tree that edits need, unless it exists.
+func (c *Catalog) Create() (err error) {
+	if !c.Exists() {
+		c.tree, err = c.db.CreateTree(lsm.TreeSpec{Name: TreeName})
+	}
+	return err
 }
 
 // NewID returns a number that no committed record has had.

@@ -41,6 +41,42 @@ func (set Set) From(key []byte) Set {
 	return set[sort.Search(len(set), func(i int) bool { return set[i].endsAfter(key) }):]
 }
 
+// Within returns, in memory of its own, the part of the set that lies in span.
+func (set Set) Within(span Span) Set { return set.From(span.Start).Intersect(Set{span}) }
+
+// DropBelow removes the strings below key, in place.
+func (set Set) DropBelow(key []byte) Set {
+	if set = set.From(key); len(set) > 0 && bytes.Compare(set[0].Start, key) < 0 {
+		set[0].Start = key
+	}
+	return set
+}
+
+// DropFrom removes key and the strings above it, in place.
+func (set Set) DropFrom(key []byte) Set {
+	set = set[:sort.Search(len(set), func(i int) bool { return bytes.Compare(set[i].Start, key) >= 0 })]
+	if n := len(set); n > 0 && set[n-1].endsAfter(key) {
+		set[n-1].End = key
+	}
+	return set
+}
+
+// Request is the reverse of Parse, for a set that is not empty.
+func (set Set) Request() *bigtablepb.RowSet {
+	rows := &bigtablepb.RowSet{}
+	for _, span := range set {
+		if span.Single() && CheckKey(span.Start) == nil {
+			rows.RowKeys = append(rows.RowKeys, span.Start)
+			continue
+		}
+		rows.RowRanges = append(rows.RowRanges, &bigtablepb.RowRange{
+			StartKey: &bigtablepb.RowRange_StartKeyClosed{StartKeyClosed: span.Start},
+			EndKey:   &bigtablepb.RowRange_EndKeyOpen{EndKeyOpen: span.End},
+		})
+	}
+	return rows
+}
+
 // Intersect returns what both sets hold.
 func (set Set) Intersect(other Set) Set {
 	var both Set

@@ -1,0 +1,130 @@
+package tablet
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"sort"
+
+	"cloud.google.com/go/bigtable/apiv2/bigtablepb"
+
+	"github.com/stele/stele/internal/trace"
+	"github.com/stele/stele/tablet/internal/filter"
+	"github.com/stele/stele/tablet/internal/rowset"
+	"github.com/stele/stele/tablet/keyspace"
+)
+
+// Relay is a ReadRows call that the servers of a cluster answer in turn, one
+// tablet at a time. It keeps what is left to read, so that any server can go on.
+type Relay struct {
+	store *Store
+	plan
+	counts counts
+}
+
+// NewRelay refuses what ReadRows would.
+func (s *Store) NewRelay(req *bigtablepb.ReadRowsRequest) (*Relay, error) {
+	p, err := s.plan(req)
+	return &Relay{store: s, plan: p}, err
+}
+
+// Done reports whether nothing is left to read.
+func (r *Relay) Done() bool {
+	return len(r.spans) == 0 || r.counts.rows > 0 && r.counts.rows == r.req.GetRowsLimit()
+}
+
+// Next returns the one of the table's tablets in which the read goes on.
+func (r *Relay) Next(tablets []Extent) (Extent, error) {
+	if id, _, _ := keyspace.ParseName(namespace, tablets[0].Name); id != r.data.ID() {
+		return Extent{}, toStatus(keyspace.ErrDropped)
+	}
+	if !r.req.GetReversed() {
+		return tablets[Find(tablets, r.spans[0].Start)], nil
+	}
+	end := r.spans[len(r.spans)-1].End
+	return tablets[sort.Search(len(tablets)-1, func(i int) bool { return end != nil && bytes.Compare(end, tablets[i].End) <= 0 })], nil
+}
+
+// Find returns the index of the one of a table's tablets that holds a row.
+func Find(tablets []Extent, row []byte) int {
+	return sort.Search(len(tablets)-1, func(i int) bool { return bytes.Compare(row, tablets[i].End) < 0 })
+}
+
+func (r *Relay) within(tablet Extent) rowset.Set {
+	return r.spans.Within(rowset.Span{Start: tablet.Start, End: tablet.End})
+}
+
+func (r *Relay) limit() int64 { return max(r.req.GetRowsLimit()-r.counts.rows, 0) }
+
+// ReadHere is ReadRowsSpooled for what is left in a tablet of this server, but sends no stats.
+func (r *Relay) ReadHere(ctx context.Context, tablet Extent, spool Spool, send func(*bigtablepb.ReadRowsResponse) error) error {
+	t, err := r.store.table(r.req.GetTableName())
+	if err != nil {
+		return err
+	} else if t.data.ID() != r.data.ID() {
+		return toStatus(keyspace.ErrDropped)
+	}
+	// The schema is sure to be the present one only now that a tablet is here.
+	if families := t.schema.Load(); families != r.families {
+		if r.filter, err = filter.Compile(r.req.GetFilter(), families); err != nil {
+			return err
+		}
+		r.families = families
+	}
+	r.data = t.data
+	sc := newScanner(ctx, &r.plan, r.limit(), spool, encoded(send))
+	defer sc.release()
+	defer sc.report(trace.Begin(ctx, trace.Read))
+	if err = sc.readSpans(r.within(tablet)); err == nil {
+		r.Finished(tablet)
+		err = sc.flush()
+	} else if errors.Is(err, ErrElsewhere) && sc.tally.rowsSeen > 0 {
+		r.Reached(sc.reader.RowKey(), 0)
+	}
+	r.counts.add(sc.counts())
+	return err
+}
+
+// Request returns the call that reads what is left in a tablet of another server.
+func (r *Relay) Request(tablet Extent) *bigtablepb.ReadRowsRequest {
+	return &bigtablepb.ReadRowsRequest{
+		TableName: r.req.GetTableName(), AppProfileId: r.req.GetAppProfileId(), Filter: r.req.GetFilter(),
+		Reversed: r.req.GetReversed(), RequestStatsView: r.req.GetRequestStatsView(),
+		Rows: r.within(tablet).Request(), RowsLimit: r.limit(),
+	}
+}
+
+// Reached records that so many more rows were sent, and that none is left up to and including this one.
+func (r *Relay) Reached(row []byte, rows int) {
+	r.counts.rows += int64(rows)
+	if row = bytes.Clone(row); r.req.GetReversed() {
+		r.spans = r.spans.DropFrom(row)
+	} else {
+		r.spans = r.spans.DropBelow(rowset.After(row))
+	}
+}
+
+// Finished records that nothing is left in a tablet.
+func (r *Relay) Finished(tablet Extent) {
+	switch {
+	case r.req.GetReversed():
+		r.spans = r.spans.DropFrom(tablet.Start)
+	case len(tablet.End) == 0:
+		r.spans = nil
+	default:
+		r.spans = r.spans.DropBelow(tablet.End)
+	}
+}
+
+// AddStats takes in those of another server's part.
+func (r *Relay) AddStats(stats *bigtablepb.RequestStats) {
+	part := stats.GetFullReadStatsView().GetReadIterationStats()
+	r.counts.add(counts{rowsSeen: part.GetRowsSeenCount(), cellsSeen: part.GetCellsSeenCount(), cells: part.GetCellsReturnedCount()})
+}
+
+// Stats returns those of the whole call, or nil if it asks for none.
+func (r *Relay) Stats() *bigtablepb.RequestStats { return r.stats(r.counts) }
+
+func (c *counts) add(more counts) {
+	*c = counts{c.rowsSeen + more.rowsSeen, c.rows + more.rows, c.cellsSeen + more.cellsSeen, c.cells + more.cells}
+}
