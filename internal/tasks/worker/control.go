@@ -19,6 +19,7 @@ const (
 	lastBackoff  = 30 * time.Second
 	// provenAfter is how long a new instance must serve to end a row of failures.
 	provenAfter = 10 * time.Second
+	forgetAfter = 10 * time.Minute
 
 	warnAgainAfter = time.Hour
 )
@@ -152,12 +153,12 @@ func (s *Service) failLocked(in *instance, err error, now time.Time) time.Durati
 	return backoff(s.failStreak)
 }
 
-// forgiveLocked ends a row of failures once an instance that started after them has lasted.
+// forgiveLocked ends a row of failures once an instance that started after them has lasted, or they are long past.
 func (s *Service) forgiveLocked(now time.Time) {
-	if s.failStreak > 0 && slices.ContainsFunc(s.instances, func(in *instance) bool {
-		lasted := in.state == Serving && now.Sub(in.started)-in.loading >= provenAfter
-		return lasted && in.started.After(s.failedAt)
-	}) {
+	proven := func(in *instance) bool {
+		return in.state == Serving && in.started.After(s.failedAt) && now.Sub(in.started)-in.loading >= provenAfter
+	}
+	if s.failStreak > 0 && (now.Sub(s.failedAt) > forgetAfter+s.config.StartTimeout || slices.ContainsFunc(s.instances, proven)) {
 		s.failStreak, s.problem = 0, ""
 	}
 }

@@ -1,0 +1,101 @@
+package scale
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+var rewrite = flag.Bool("rewrite", false, "replace the answers in testdata")
+
+// A script has lines of "NAME -field=value...", which choose a policy, and of
+// "load -field=value...". The indented lines below each are its answer.
+func TestScripts(t *testing.T) {
+	files, _ := filepath.Glob("testdata/*.txt")
+	if len(files) == 0 {
+		t.Fatal("no scripts")
+	}
+	for _, file := range files {
+		script, err := os.ReadFile(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		got := play(t, string(script))
+		if *rewrite {
+			if err := os.WriteFile(file, []byte(got), 0o644); err != nil {
+				t.Fatal(err)
+			}
+		} else if got != string(script) {
+			t.Errorf("%s differs; see how with -rewrite and git diff", file)
+		}
+	}
+}
+
+func play(t *testing.T, script string) string {
+	var out strings.Builder
+	var p Policy
+	for line := range strings.Lines(script) {
+		if strings.HasPrefix(line, "  ") {
+			continue
+		}
+		out.WriteString(line)
+		var load Load
+		switch words := strings.Fields(line); {
+		case len(words) == 0 || words[0] == "#":
+			continue
+		case words[0] == "load":
+			load = parseLoad(t, words[1:])
+			d := Decide(p, load)
+			fmt.Fprintf(&out, "  %d: %s\n", d.Desired, d.Reason)
+		default:
+			p = parsePolicy(t, words[0], words[1:])
+			if err := p.Check(); err != nil {
+				fmt.Fprintf(&out, "  error: %v\n", err)
+				continue
+			}
+		}
+		for _, warning := range Warnings(p, load) {
+			fmt.Fprintf(&out, "  warning: %s\n", warning)
+		}
+	}
+	return out.String()
+}
+
+func parsePolicy(t *testing.T, name string, args []string) Policy {
+	p := map[string]Policy{"automatic": Automatic(), "performance": Performance(), "cost": Cost(), "basic": Basic(3), "manual": Manual(3)}[name]
+	parse(t, args,
+		map[string]*int{"concurrency": &p.Concurrency, "min": &p.MinInstances, "max": &p.MaxInstances, "min-idle": &p.MinIdle, "max-idle": &p.MaxIdle},
+		map[string]*time.Duration{"min-pending": &p.MinPending, "max-pending": &p.MaxPending, "cooldown": &p.Cooldown, "idle-timeout": &p.IdleTimeout},
+		nil)
+	return p
+}
+
+func parseLoad(t *testing.T, args []string) (l Load) {
+	parse(t, args,
+		map[string]*int{"busy": &l.Busy, "starting": &l.Starting, "running": &l.Running, "pending": &l.Pending},
+		map[string]*time.Duration{"waited": &l.Waited, "latency": &l.Latency, "loading": &l.Loading},
+		&l.Idle)
+	return l
+}
+
+func parse(t *testing.T, args []string, counts map[string]*int, periods map[string]*time.Duration, idle *[]time.Duration) {
+	flags := flag.NewFlagSet("", flag.ContinueOnError)
+	for name, count := range counts {
+		flags.IntVar(count, name, *count, "")
+	}
+	for name, period := range periods {
+		flags.DurationVar(period, name, *period, "")
+	}
+	flags.Func("idle", "", func(text string) error {
+		period, err := time.ParseDuration(text)
+		*idle = append(*idle, period)
+		return err
+	})
+	if err := flags.Parse(args); err != nil || flags.NArg() > 0 {
+		t.Fatal(args, err)
+	}
+}
