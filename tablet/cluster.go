@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/stele/stele/internal/trace"
 	"github.com/stele/stele/lsm"
 	"github.com/stele/stele/tablet/internal/catalog"
 	"github.com/stele/stele/tablet/keyspace"
@@ -197,6 +198,7 @@ func (s *Store) gather(ctx context.Context, match func(group string) bool, do fu
 	defer context.AfterFunc(tenure.ctx, cancel)()
 	var outcome error
 	began := false
+	defer trace.Begin(ctx, trace.Forward).End()
 	err := s.peers.Gather(ctx, match, func() error {
 		began, outcome = true, do()
 		return outcome

@@ -7,8 +7,12 @@ import (
 	"sort"
 
 	"cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/stele/stele/internal/trace"
+	"github.com/stele/stele/tablet/internal/chunk"
 	"github.com/stele/stele/tablet/internal/filter"
 	"github.com/stele/stele/tablet/internal/rowset"
 	"github.com/stele/stele/tablet/keyspace"
@@ -20,6 +24,8 @@ type Relay struct {
 	store *Store
 	plan
 	counts counts
+	// spooling is the key of the large row whose pieces are coming.
+	spooling []byte
 }
 
 // NewRelay refuses what ReadRows would.
@@ -79,14 +85,16 @@ func (r *Relay) ReadHere(ctx context.Context, tablet Extent, spool Spool, send f
 		r.Finished(tablet)
 		err = sc.flush()
 	} else if errors.Is(err, ErrElsewhere) && sc.tally.rowsSeen > 0 {
-		r.Reached(sc.reader.RowKey(), 0)
+		r.reached(sc.reader.RowKey())
 	}
 	r.counts.add(sc.counts())
 	return err
 }
 
-// Request returns the call that reads what is left in a tablet of another server.
+// Request begins the reading of what is left in a tablet of another server. Its
+// responses go to Pass, and if it ends well, Finished follows.
 func (r *Relay) Request(tablet Extent) *bigtablepb.ReadRowsRequest {
+	r.spooling = nil
 	return &bigtablepb.ReadRowsRequest{
 		TableName: r.req.GetTableName(), AppProfileId: r.req.GetAppProfileId(), Filter: r.req.GetFilter(),
 		Reversed: r.req.GetReversed(), RequestStatsView: r.req.GetRequestStatsView(),
@@ -94,9 +102,44 @@ func (r *Relay) Request(tablet Extent) *bigtablepb.ReadRowsRequest {
 	}
 }
 
-// Reached records that so many more rows were sent, and that none is left up to and including this one.
-func (r *Relay) Reached(row []byte, rows int) {
-	r.counts.rows += int64(rows)
+// Piece wraps a part of the start of a large row for another server's Relay, which
+// thus never holds the row whole. The next response of another kind ends the row.
+func Piece(wire []byte) *bigtablepb.ReadRowsResponse {
+	resp := &bigtablepb.ReadRowsResponse{}
+	resp.ProtoReflect().SetUnknown(chunk.AppendPiece(nil, wire))
+	return resp
+}
+
+// Pass sends on another server's response, which is in wire form, and notes how far the read has come.
+func (r *Relay) Pass(wire []byte, spool Spool, send func(*bigtablepb.ReadRowsResponse) error) error {
+	got, ok := chunk.Inspect(wire)
+	resp := &bigtablepb.ReadRowsResponse{}
+	if !ok || proto.Unmarshal(got.Others, resp) != nil {
+		return status.Error(codes.Internal, "another server's response cannot be read")
+	}
+	if got.Piece != nil {
+		if r.spooling == nil {
+			r.spooling = bytes.Clone(chunk.FirstKey(got.Piece))
+		}
+		return spool.Spool(got.Piece)
+	}
+	if r.spooling != nil {
+		got.Rows, got.LastKey, send, r.spooling = 1, r.spooling, spool.SendSpooled, nil
+	}
+	part := resp.GetRequestStats().GetFullReadStatsView().GetReadIterationStats()
+	r.counts.add(counts{part.GetRowsSeenCount(), int64(got.Rows), part.GetCellsSeenCount(), part.GetCellsReturnedCount()})
+	resp.RequestStats = nil
+	if key := resp.GetLastScannedRowKey(); len(key) > 0 {
+		got.LastKey = key
+	} else if got.Rows == 0 {
+		return nil
+	}
+	r.reached(got.LastKey)
+	return encoded(send)(resp, got.Chunks)
+}
+
+// reached records that nothing is left up to and including a row.
+func (r *Relay) reached(row []byte) {
 	if row = bytes.Clone(row); r.req.GetReversed() {
 		r.spans = r.spans.DropFrom(row)
 	} else {
@@ -114,12 +157,6 @@ func (r *Relay) Finished(tablet Extent) {
 	default:
 		r.spans = r.spans.DropBelow(tablet.End)
 	}
-}
-
-// AddStats takes in those of another server's part.
-func (r *Relay) AddStats(stats *bigtablepb.RequestStats) {
-	part := stats.GetFullReadStatsView().GetReadIterationStats()
-	r.counts.add(counts{rowsSeen: part.GetRowsSeenCount(), cellsSeen: part.GetCellsSeenCount(), cells: part.GetCellsReturnedCount()})
 }
 
 // Stats returns those of the whole call, or nil if it asks for none.

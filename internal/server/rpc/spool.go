@@ -41,6 +41,25 @@ func (c *Call) SendSpooled(rest proto.Message) error {
 	return c.send(head, rest)
 }
 
+// Unspool visits the bytes given to Spool, a piece at a time, in place of sending them.
+func (c *Call) Unspool(visit func(piece []byte) error) error {
+	defer c.spool.discard()
+	buffer := make([]byte, spoolPiece)
+	for at := 0; at < c.spool.size; at += spoolPiece {
+		piece := buffer[:min(spoolPiece, c.spool.size-at)]
+		if _, err := c.spool.file.ReadAt(piece, int64(at)); err != nil {
+			return spoolError(err)
+		}
+		if err := visit(piece); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// DropSpool forgets the bytes given to Spool.
+func (c *Call) DropSpool() { c.spool.discard() }
+
 func spoolError(err error) error {
 	if err == nil {
 		return nil
