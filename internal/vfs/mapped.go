@@ -5,6 +5,7 @@ import (
 	"io"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -24,6 +25,8 @@ type mappedFile struct {
 	*osFile
 	data []byte // may reach past the end of the file
 	size int64
+	// witness is the offset of an earlier read, or 0.
+	witness atomic.Int64
 	// populating waits for the goroutine that faults in newly allocated pages.
 	populating sync.WaitGroup
 }
@@ -87,6 +90,9 @@ func (m *mappedFile) Truncate(size int64) error {
 }
 
 func (m *mappedFile) ReadAt(p []byte, off int64) (int, error) {
+	if off < m.size && off+int64(len(p)) <= m.size && m.isCacheScarce(off) {
+		return m.osFile.ReadAt(p, off)
+	}
 	n, err := guardedCopy(p, m.data[min(off, m.size):m.size])
 	if err != nil {
 		return 0, m.fail("read", err)

@@ -29,3 +29,5 @@ func (m *mappedFile) Sync() error {
 }
 
 func populate([]byte) {}
+
+func (m *mappedFile) isResident(int64) bool { return true }

@@ -1,6 +1,10 @@
 package vfs
 
-import "golang.org/x/sys/unix"
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
 
 func accessFlags(access Access) int {
 	switch access {
@@ -41,3 +45,10 @@ func (m *mappedFile) Sync() error { return m.osFile.Sync() }
 
 // populate is a hint, which kernels before 5.14 refuse.
 func populate(pages []byte) { _ = unix.Madvise(pages, unix.MADV_POPULATE_WRITE) }
+
+// isResident reports whether the page cache holds the byte at offset. If the kernel will not say, it does.
+func (m *mappedFile) isResident(offset int64) bool {
+	state := byte(1)
+	_, _, _ = unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&m.data[offset&^int64(unix.Getpagesize()-1)])), 1, uintptr(unsafe.Pointer(&state)))
+	return state&1 != 0
+}
