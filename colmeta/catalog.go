@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"iter"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/stele/stele/colmeta/internal/store"
@@ -44,6 +45,10 @@ type Catalog struct {
 	db    *lsm.DB
 	sizes store.Sizes
 	cache store.Cache
+
+	shared   bool
+	creating sync.RWMutex // guards held
+	held     map[string]bool
 }
 
 // Options configure Open.
@@ -51,11 +56,16 @@ type Options struct {
 	// CacheSize bounds the decoded statistics that are kept on the heap once plans
 	// repeat. A column of a million blocks takes 20 MB. Default 96 MiB.
 	CacheSize int64
+	// Shared is for a server of a cluster, which creates only the tables given to Adopt.
+	Shared bool
 }
 
 // Open returns the catalog of db, which must have been opened with Kinds.
 func Open(db *lsm.DB, opts Options) *Catalog {
-	return &Catalog{db: db, sizes: store.DefaultSizes, cache: store.Cache{Limit: int(cmp.Or(opts.CacheSize, 96<<20))}}
+	return &Catalog{
+		db: db, sizes: store.DefaultSizes, cache: store.Cache{Limit: int(cmp.Or(opts.CacheSize, 96<<20))},
+		shared: opts.Shared, held: map[string]bool{},
+	}
 }
 
 // Version numbers a table's commits from 1.

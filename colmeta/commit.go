@@ -66,12 +66,20 @@ const (
 	maxNote      = 64 << 10
 )
 
+// CheckName refuses a name that no table can have.
+func CheckName(table string) error {
+	if table == "" || len(table) > maxTableName || !utf8.ValidString(table) || strings.ContainsFunc(table, unicode.IsControl) {
+		return fmt.Errorf("%w: table name %.300q is not 1 to %d bytes of printable text", ErrInvalid, table, maxTableName)
+	}
+	return nil
+}
+
 // Commit applies a change whole or not at all, creating the table if need be, and
 // returns the new version. If nothing changes it returns the present one. Changes
 // to one table take turns; plans never wait for them.
 func (c *Catalog) Commit(ctx context.Context, table string, change Change) (Commit, error) {
-	if table == "" || len(table) > maxTableName || !utf8.ValidString(table) || strings.ContainsFunc(table, unicode.IsControl) {
-		return Commit{}, fmt.Errorf("%w: table name %.300q is not 1 to %d bytes of printable text", ErrInvalid, table, maxTableName)
+	if err := CheckName(table); err != nil {
+		return Commit{}, err
 	}
 	if len(change.Note) > maxNote {
 		return Commit{}, fmt.Errorf("%w: the note is over %d bytes", ErrInvalid, maxNote)
@@ -84,7 +92,7 @@ func (c *Catalog) Commit(ctx context.Context, table string, change Change) (Comm
 	tree, err := c.tree(table)
 	created := errors.Is(err, ErrNotFound)
 	if created {
-		tree, err = c.db.CreateTree(lsm.TreeSpec{Name: treePrefix + table, Kind: kind, Settings: []byte(store.Format)})
+		tree, err = c.create(table)
 	}
 	if err != nil {
 		return Commit{}, inTable(table, err)

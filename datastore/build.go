@@ -59,7 +59,7 @@ func (d *database) maintainUntilDone() {
 	for givesUp := false; ; {
 		d.admin.Lock()
 		r := d.catalog.Load().due()
-		goesOn := r != nil && !givesUp && s.running.Err() == nil
+		goesOn := r != nil && !givesUp && d.running.Err() == nil
 		d.maintaining = goesOn
 		d.admin.Unlock()
 		if !goesOn {
@@ -69,17 +69,17 @@ func (d *database) maintainUntilDone() {
 		if r.State == adminpb.Index_CREATING {
 			step = d.buildStep
 		}
-		ctx, done := d.turn(s.running)
+		ctx, done := d.turn(d.running)
 		err := step(ctx, *r)
 		done()
-		if givesUp = errors.Is(err, keyspace.ErrDropped) || errors.Is(err, lsm.ErrClosed); err == nil || givesUp || s.running.Err() != nil {
+		if givesUp = errors.Is(err, keyspace.ErrDropped) || errors.Is(err, lsm.ErrClosed); err == nil || givesUp || d.running.Err() != nil {
 			continue
 		}
 		s.opts.Logger.Warn("work on an index failed", "project", d.name.Project, "database", d.name.ID, "index", r.Definition, "error", err)
 		if givesUp = s.opts.InlineMaintenance; !givesUp {
 			select {
 			case <-time.After(retryMaintenanceAfter):
-			case <-s.running.Done():
+			case <-d.running.Done():
 			}
 		}
 	}

@@ -116,7 +116,7 @@ func checkMode(req *pb.CommitRequest) error {
 
 func (c *commit) finishTransaction(ctx context.Context, id []byte, specs []*pb.Mutation) (response *pb.CommitResponse, err error) {
 	transactions := &c.store.transactions
-	t, err := transactions.use(ctx, c.encoder.Database, id)
+	t, err := c.store.use(ctx, c.encoder.Database, id)
 	if err != nil {
 		return nil, err
 	}
@@ -279,6 +279,9 @@ func (c *commit) fill(b *keyspace.Batch) {
 	b.WholeMicrosecond()
 	if t := c.transaction; t != nil {
 		t.reads.require(b, d, t.reads.len(), t.version)
+		if t.sharedID != nil {
+			d.writeReceipt(b, t.sharedID, c.store.opts.Clock())
+		}
 	}
 	for i := range c.targets {
 		switch t := &c.targets[i]; {

@@ -18,8 +18,8 @@ import (
 // before the end cursor. The rest is read in that transaction, and names none.
 const (
 	continuationKind = "__transaction__"
-	// continuationTag begins no cursor of package plan.
-	continuationTag = 'T'
+	// These begin no cursor of package plan. The second is for an id of sharedIDSize.
+	continuationTag, sharedContinuationTag = 'T', 'U'
 )
 
 // continuation is the transaction that the earlier parts of a read were in, or nil.
@@ -53,7 +53,7 @@ func (c continuation) addToLookup(name entity.Database, response *pb.LookupRespo
 func cutFromKeys(keys []*pb.Key) ([]*pb.Key, continuation) {
 	for i, key := range keys {
 		if key.Path[0].Kind == continuationKind {
-			if id, err := hex.DecodeString(key.Path[0].GetName()); err == nil && len(id) == transactionIDSize {
+			if id, err := hex.DecodeString(key.Path[0].GetName()); err == nil && (len(id) == transactionIDSize || len(id) == sharedIDSize) {
 				return slices.Concat(keys[:i], keys[i+1:]), id
 			}
 		}
@@ -63,7 +63,11 @@ func cutFromKeys(keys []*pb.Key) ([]*pb.Key, continuation) {
 
 func (c continuation) addToBatch(batch *pb.QueryResultBatch) {
 	if c != nil && batch.MoreResults == pb.QueryResultBatch_NOT_FINISHED {
-		batch.EndCursor = slices.Concat([]byte{continuationTag}, c, batch.EndCursor)
+		tag := byte(continuationTag)
+		if len(c) == sharedIDSize {
+			tag = sharedContinuationTag
+		}
+		batch.EndCursor = slices.Concat([]byte{tag}, c, batch.EndCursor)
 	}
 }
 
@@ -79,8 +83,14 @@ func cutFromQuery(q *pb.Query) (*pb.Query, continuation) {
 }
 
 func cutFromCursor(cursor []byte) ([]byte, continuation) {
-	if rest, isTagged := bytes.CutPrefix(cursor, []byte{continuationTag}); isTagged && len(rest) > transactionIDSize {
-		return rest[transactionIDSize:], rest[:transactionIDSize]
+	size := transactionIDSize
+	rest, isTagged := bytes.CutPrefix(cursor, []byte{continuationTag})
+	if !isTagged {
+		size = sharedIDSize
+		rest, isTagged = bytes.CutPrefix(cursor, []byte{sharedContinuationTag})
+	}
+	if isTagged && len(rest) > size {
+		return rest[size:], rest[:size]
 	}
 	return cursor, nil
 }

@@ -36,7 +36,10 @@ type database struct {
 	store               *Store
 	name                entity.Database
 	entities, indexRows *keyspace.Table
-	dropped             chan struct{}
+	dropped             chan struct{} // also closed when it leaves for another server
+	// running ends its background work. It is nil without tables.
+	running context.Context
+	stop    context.CancelFunc
 
 	// catalog is nil until the database is loaded.
 	catalog atomic.Pointer[catalog]
@@ -47,13 +50,17 @@ type database struct {
 	admin       sync.Mutex
 	maintaining bool
 
-	expiry     expiry
-	statistics statistics
+	expiry        expiry
+	statistics    statistics
+	receiptsSwept atomic.Int64 // in Unix seconds
 }
 
 func (s *Store) newDatabase(name entity.Database, entities, indexRows *keyspace.Table) *database {
 	d := &database{store: s, name: name, entities: entities, indexRows: indexRows, dropped: make(chan struct{})}
 	d.ids.database = d
+	if d.exists() {
+		d.running, d.stop = context.WithCancel(s.running)
+	}
 	return d
 }
 
@@ -62,8 +69,17 @@ func (s *Store) newDatabase(name entity.Database, entities, indexRows *keyspace.
 func (s *Store) findDatabases() (err error) {
 	var tables map[keyspace.TableID]*keyspace.Table
 	s.dir, tables, err = keyspace.Open(s.db, treeNamespace, keyspace.Options{
-		SplitSize: s.opts.SplitSize, InlineSplits: s.opts.InlineMaintenance, Logger: s.opts.Logger, History: history,
+		SplitSize: s.opts.SplitSize, InlineSplits: s.opts.InlineMaintenance, Logger: s.opts.Logger, History: history, Shared: s.opts.Shared,
 	})
+	if err != nil {
+		return err
+	}
+	return s.addDatabases(tables)
+}
+
+func (s *Store) addDatabases(tables map[keyspace.TableID]*keyspace.Table) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for id, table := range tables {
 		settings := string(table.Settings())
 		switch project, databaseID, isNamed := strings.Cut(settings[min(1, len(settings)):], "/"); {
@@ -77,7 +93,7 @@ func (s *Store) findDatabases() (err error) {
 			s.nextTable = max(s.nextTable, id+2)
 		}
 	}
-	return err
+	return nil
 }
 
 func (s *Store) known(name entity.Database) *database {
@@ -115,8 +131,11 @@ func (s *Store) create(name entity.Database) (*database, error) {
 	if d := s.known(name); d != nil {
 		return d, nil
 	}
-	id, settings := s.nextTable, fmt.Appendf([]byte{formatVersion}, "%s/%s", name.Project, name.ID)
-	s.nextTable += 2
+	id, err := s.newTableID(name)
+	if err != nil {
+		return nil, err
+	}
+	settings := fmt.Appendf([]byte{formatVersion}, "%s/%s", name.Project, name.ID)
 	tables, err := s.dir.CreateTables(
 		keyspace.TableSpec{ID: id, Kind: entityTrees, Settings: settings},
 		keyspace.TableSpec{ID: id + 1, Kind: indexTrees, Settings: settings})

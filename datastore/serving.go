@@ -3,6 +3,8 @@ package datastore
 import (
 	"context"
 	"time"
+
+	"github.com/stele/stele/datastore/internal/entity"
 )
 
 // Turns waits until a step of a project's long work may run: of an index build,
@@ -26,12 +28,17 @@ func (d *database) turn(ctx context.Context) (_ context.Context, done func()) {
 }
 
 // OpenTransactions counts those that have not expired and were used within that time.
-func (s *Store) OpenTransactions(usedWithin time.Duration) (open int) {
+func (s *Store) OpenTransactions(usedWithin time.Duration) int {
+	return s.countOpen(usedWithin, func(entity.Database) bool { return true })
+}
+
+func (s *Store) countOpen(usedWithin time.Duration, in func(entity.Database) bool) (open int) {
 	ts, now := &s.transactions, s.opts.Clock()
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
 	for _, t := range ts.open {
-		if t.calls > 0 || now.Sub(t.used) <= min(usedWithin, maxTransactionIdle) && now.Sub(t.began) <= maxTransactionAge {
+		isLive := t.calls > 0 || now.Sub(t.used) <= min(usedWithin, maxTransactionIdle) && now.Sub(t.began) <= maxTransactionAge
+		if isLive && in(t.database) {
 			open++
 		}
 	}

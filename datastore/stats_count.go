@@ -135,7 +135,7 @@ func (d *database) countAfter(last *tally) *tally {
 	st.mu.Unlock()
 	d.store.spawn(func() {
 		defer close(t.done)
-		_, t.err = d.store.read(d.store.running, d.name.Project, d.name.ID, nil, t.count)
+		_, t.err = d.store.read(d.running, d.name.Project, d.name.ID, nil, t.count)
 		st.mu.Lock()
 		defer st.mu.Unlock()
 		if st.running = nil; t.err == nil {

@@ -16,6 +16,8 @@ func toStatus(err error) error {
 	switch {
 	case errors.Is(err, keyspace.ErrDropped):
 		return status.Error(codes.Unavailable, "the store was reset during the call")
+	case errors.Is(err, keyspace.ErrElsewhere), errors.Is(err, lsm.ErrDetached):
+		return status.Error(codes.Unavailable, "the database moved to another server during the call")
 	case errors.Is(err, lsm.ErrTooOld):
 		return status.Error(codes.FailedPrecondition, err.Error())
 	}

@@ -36,13 +36,19 @@ const (
 	indexTrees    = "datastore-indexes"
 	// history is how far back read_time reaches.
 	history = time.Hour
+	// sharedDrops is how many databases one edit of a cluster's catalog surely has room for.
+	sharedDrops = 16
 )
 
 // Kinds returns what lsm.Options.Kinds must hold for a DB that a Store uses.
 func Kinds() map[string]lsm.Kind {
 	return map[string]lsm.Kind{
-		entityTrees: func([]byte) (lsm.Behavior, error) { return lsm.Behavior{PointReads: true}, nil },
-		indexTrees:  func([]byte) (lsm.Behavior, error) { return lsm.Behavior{NoFilter: true}, nil },
+		entityTrees: func(settings []byte) (lsm.Behavior, error) {
+			return lsm.Behavior{PointReads: true, Group: groupOfSettings(settings)}, nil
+		},
+		indexTrees: func(settings []byte) (lsm.Behavior, error) {
+			return lsm.Behavior{NoFilter: true, Group: groupOfSettings(settings)}, nil
+		},
 	}
 }
 
@@ -64,6 +70,8 @@ type Options struct {
 	// InlineMaintenance starts no goroutine: a split, or the building or deletion
 	// of an index, is part of the call that causes it.
 	InlineMaintenance bool
+	// Shared is for a server of a cluster, which holds only the databases given to Adopt.
+	Shared bool
 }
 
 // Database names one database of a project. The default one has the ID "".
@@ -81,10 +89,11 @@ type Store struct {
 	largeCommit  chan struct{} // full while a commit has far more rows than its request
 	reported     sync.Map      // the definitions that OnMissing has heard of
 
-	// creating orders the creation and dropping of databases, and guards nextTable.
+	// creating orders the creation and dropping of databases, and guards nextTable and held.
 	creating  sync.Mutex
 	nextTable keyspace.TableID
-	mu        sync.RWMutex // guards databases, and the start of background work
+	held      map[entity.Database]bool // of a shared store, written or not
+	mu        sync.RWMutex             // guards databases, and the start of background work
 	databases map[entity.Database]*database
 
 	turns      atomic.Pointer[Turns]
@@ -104,11 +113,12 @@ func Open(db *lsm.DB, opts Options) (*Store, error) {
 	}
 	opts.Logger = cmp.Or(opts.Logger, slog.Default())
 	s := &Store{db: db, opts: opts, databases: map[entity.Database]*database{}, largeCommit: make(chan struct{}, 1)}
+	s.held = map[entity.Database]bool{}
+	s.running, s.stop = context.WithCancel(context.Background())
 	s.transactions.init(s)
 	if err := cmp.Or(s.configureIndexes(), s.findDatabases()); err != nil {
 		return nil, fmt.Errorf("datastore: %w", err)
 	}
-	s.running, s.stop = context.WithCancel(context.Background())
 	if !db.ReadOnly() && len(s.databases) > 0 {
 		s.spawn(s.loadAll)
 	}
@@ -140,11 +150,15 @@ func (s *Store) configureIndexes() error {
 // loadAll resumes the work on indexes in databases that no request has touched.
 func (s *Store) loadAll() {
 	for _, name := range s.Databases() {
-		if _, err := s.find(s.running, entity.Database(name)); s.running.Err() != nil {
-			return
-		} else if err != nil {
-			s.opts.Logger.Warn("database could not be loaded", "project", name.Project, "database", name.ID, "error", err)
+		if d := s.known(entity.Database(name)); d != nil && s.running.Err() == nil {
+			s.resume(d)
 		}
+	}
+}
+
+func (s *Store) resume(d *database) {
+	if err := d.load(d.running); err != nil && d.running.Err() == nil {
+		s.opts.Logger.Warn("database could not be loaded", "project", d.name.Project, "database", d.name.ID, "error", err)
 	}
 }
 
@@ -195,20 +209,21 @@ func (s *Store) Reset(ctx context.Context) error {
 	s.mu.Lock()
 	dropped := slices.Collect(maps.Values(s.databases))
 	s.mu.Unlock()
-	var tables []*keyspace.Table
-	for _, d := range dropped {
-		tables = append(tables, d.entities, d.indexRows)
+	atOnce := max(len(dropped), 1)
+	if s.opts.Shared {
+		atOnce = sharedDrops
 	}
-	if len(tables) > 0 {
+	for some := range slices.Chunk(dropped, atOnce) {
+		var tables []*keyspace.Table
+		for _, d := range some {
+			tables = append(tables, d.entities, d.indexRows)
+		}
 		if err := s.dir.Drop(tables...); err != nil {
 			return toStatus(err)
 		}
-	}
-	s.mu.Lock()
-	clear(s.databases)
-	s.mu.Unlock()
-	for _, d := range dropped {
-		close(d.dropped)
+		for _, d := range some {
+			s.forget(d)
+		}
 	}
 	s.transactions.endAll()
 	return nil

@@ -44,6 +44,8 @@ type transaction struct {
 	readOnly bool
 	// resets is the store's count when it began.
 	resets uint64
+	// sharedID is its id, in a cluster.
+	sharedID []byte
 
 	// These are guarded by the store's transactions.mu.
 	began, used  time.Time
@@ -51,6 +53,7 @@ type transaction struct {
 	calls        int
 	charged      int
 	ended        bool
+	abandoned    bool // its database has left
 
 	// turn is held by the call that is using the transaction, and guards the rest.
 	turn    sync.Mutex
@@ -92,7 +95,7 @@ func (s *Store) Rollback(ctx context.Context, req *pb.RollbackRequest) (*pb.Roll
 	if err != nil {
 		return nil, toStatus(err)
 	}
-	t, err := s.transactions.use(ctx, name, req.Transaction)
+	t, err := s.use(ctx, name, req.Transaction)
 	if err == nil {
 		s.transactions.end(t, rolledBack)
 		s.transactions.leave(t)

@@ -6,6 +6,7 @@ import (
 	"crypto/cipher"
 	"crypto/rand"
 	"encoding/binary"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -46,6 +47,8 @@ const (
 	expired
 	// inDoubt is a commit that the disk may or may not have kept.
 	inDoubt
+	// moved is one that was open when its database changed servers.
+	moved
 )
 
 // endedError is the answer to any use of a transaction that did not commit.
@@ -60,6 +63,8 @@ func (e *endedError) GRPCStatus() *status.Status {
 	switch e.outcome {
 	case expired:
 		return status.Newf(codes.InvalidArgument, "the transaction has expired: it lasts %v, or %v unused, or until the store is reset", maxTransactionAge, maxTransactionIdle)
+	case moved:
+		return status.New(codes.Aborted, "the transaction wrote nothing, and was lost when its database moved to another server; try again")
 	case inDoubt:
 		return status.New(codes.Unavailable, "the transaction's commit may or may not have been stored")
 	}
@@ -115,7 +120,7 @@ func (ts *transactions) newOwner() locks.Owner { return locks.Owner{Age: ts.numb
 
 // numberOf returns 0, which no transaction has, for a foreign id.
 func (ts *transactions) numberOf(id []byte) uint64 {
-	if len(id) != transactionIDSize {
+	if size := len(id); !ts.store.opts.Shared && size != transactionIDSize || ts.store.opts.Shared && size != sharedIDSize {
 		return 0
 	}
 	var plain [transactionIDSize]byte
@@ -153,7 +158,10 @@ func (ts *transactions) begin(name entity.Database, opts *pb.TransactionOptions)
 	ts.open[t.number] = t
 	ts.account(t.database.Project, 1, 0)
 	id = binary.BigEndian.AppendUint64(make([]byte, 8, transactionIDSize), t.number)
-	ts.seal.Encrypt(id, id)
+	if ts.seal.Encrypt(id, id); s.opts.Shared {
+		id = appendTime(id, t.began)
+		t.sharedID = slices.Clone(id)
+	}
 	return id, nil
 }
 
@@ -173,7 +181,7 @@ func (ts *transactions) wasFinished(id []byte) bool {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
 	ended := ts.findEnded(number)
-	return number != 0 && ts.open[number] == nil && (ended == nil || ended.outcome != expired)
+	return number != 0 && ts.open[number] == nil && (ended == nil || ended.outcome != expired && ended.outcome != moved)
 }
 
 // whyGone needs ts.mu held.
@@ -216,7 +224,9 @@ func (ts *transactions) leave(t *transaction) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
 	t.calls--
-	t.used = now
+	if t.used = now; t.abandoned && !t.ended {
+		ts.endLocked(t, moved)
+	}
 	t.turn.Unlock()
 }
 
@@ -264,11 +274,14 @@ func (ts *transactions) endLocked(t *transaction, how outcome) {
 
 // expire needs ts.mu held.
 func (ts *transactions) expire(t *transaction, now time.Time) bool {
-	isDue := t.calls == 0 && (now.Sub(t.began) > maxTransactionAge || now.Sub(t.used) > maxTransactionIdle)
-	if isDue {
+	switch {
+	case t.calls > 0:
+	case t.abandoned:
+		ts.endLocked(t, moved)
+	case now.Sub(t.began) > maxTransactionAge || now.Sub(t.used) > maxTransactionIdle:
 		ts.endLocked(t, expired)
 	}
-	return isDue
+	return t.ended
 }
 
 // sweep needs ts.mu held.

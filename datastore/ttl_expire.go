@@ -95,16 +95,14 @@ func (d *database) sweepUntilClosed() {
 		select {
 		case <-timer:
 		case <-written:
-		case <-d.dropped:
-			return false
-		case <-s.running.Done():
+		case <-d.running.Done():
 			return false
 		}
 		return true
 	}
 	for due := (<-chan time.Time)(nil); await(due, d.expiry.written) && await(time.After(expiryPause), nil); {
-		switch next, err := d.sweep(s.running); {
-		case errors.Is(err, keyspace.ErrDropped), errors.Is(err, lsm.ErrClosed), s.running.Err() != nil:
+		switch next, err := d.sweep(d.running); {
+		case errors.Is(err, keyspace.ErrDropped), errors.Is(err, lsm.ErrClosed), d.running.Err() != nil:
 			return
 		case err != nil:
 			s.opts.Logger.Warn("expired entities could not be deleted", "project", d.name.Project, "database", d.name.ID, "error", err)

@@ -74,7 +74,7 @@ func (s *Store) read(ctx context.Context, project, databaseID string, opts *pb.R
 	at := lsm.Version(math.MaxUint64)
 	switch consistency := opts.GetConsistencyType().(type) {
 	case *pb.ReadOptions_Transaction:
-		t, err = s.transactions.use(ctx, name, consistency.Transaction)
+		t, err = s.use(ctx, name, consistency.Transaction)
 	case *pb.ReadOptions_NewTransaction:
 		if begun, err = s.transactions.begin(name, consistency.NewTransaction); err == nil {
 			t, err = s.transactions.use(ctx, name, begun)

@@ -51,9 +51,10 @@ type Operations struct {
 }
 
 type operation struct {
-	name   string
-	cancel context.CancelFunc
-	done   chan struct{}
+	name     string
+	database datastore.Database
+	cancel   context.CancelFunc
+	done     chan struct{}
 
 	// Operations.mu guards the rest. The three messages are parts of metadata.
 	metadata        proto.Message
@@ -87,6 +88,23 @@ func (o *Operations) Close() error {
 		return nil
 	}
 	return o.root.Close()
+}
+
+// Busy reports whether a database has an unfinished operation.
+func (o *Operations) Busy(db datastore.Database) bool { return len(o.unfinishedOf(db)) > 0 }
+
+// Release cancels the operations of a database that is leaving for another server, and waits for them.
+func (o *Operations) Release(db datastore.Database) {
+	for _, op := range o.unfinishedOf(db) {
+		op.cancel()
+		<-op.done
+	}
+}
+
+func (o *Operations) unfinishedOf(db datastore.Database) []*operation {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(o.all), func(op *operation) bool { return op.database != db || op.finished() })
 }
 
 // resolve returns the place in the folder that a request's URL names.
@@ -212,7 +230,7 @@ func (o *Operations) start(db datastore.Database, op *operation, work func(conte
 	ctx, cancel := context.WithCancel(context.Background())
 	owner := strings.TrimSuffix("projects/"+db.Project+"/databases/"+db.ID, "/databases/")
 	op.name = owner + OperationMark + time.Now().UTC().Format("20060102T150405.000000-") + rand.Text()[:8]
-	op.cancel, o.all = cancel, append(o.all, op)
+	op.database, op.cancel, o.all = db, cancel, append(o.all, op)
 	o.workers.Go(func() {
 		var response proto.Message
 		err := o.running.Acquire(ctx, 1)
