@@ -175,7 +175,7 @@ func (b *Batch) CommitWith(ctx context.Context, d Durability) (Version, error) {
 		if p.mayOverlap {
 			p.resolveRanges()
 		}
-		b.db.commit(ctx, p, d == Synced || d == DurabilityDefault && !b.db.opts.NoSync)
+		b.db.commit(ctx, p, d == Synced || d == DurabilityDefault && !b.db.opts.NoSync || b.db.shared != nil)
 	}
 	version, err := p.version, p.err
 	b.Discard()

@@ -28,7 +28,7 @@ func (l *lookup) checkTree(required []requirement) error {
 		}
 		// A compaction keeps the newest version of each key and deleted range,
 		// with its number, unless every reader sees it.
-		if r.since < v.state.Horizon && r.since < t.db.snapshots.oldest() {
+		if r.since < v.state.Horizon && r.since < max(t.db.snapshots.oldest(), t.attachedAt) {
 			return fmt.Errorf("%w: tree %q knows of its writes from %v on", ErrTooOld, t.Name(), v.state.Horizon.Time().UTC())
 		}
 	}

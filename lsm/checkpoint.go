@@ -84,6 +84,9 @@ func (f *frozenStore) release() {
 }
 
 func (db *DB) freeze() (*frozenStore, error) {
+	if db.shared != nil {
+		return nil, errShared
+	}
 	// A drop during the flush would be in the copy without the commits before it.
 	db.treesMu.Lock()
 	defer db.treesMu.Unlock()

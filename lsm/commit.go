@@ -157,7 +157,7 @@ func (db *DB) write(batches []*pending, sync bool) {
 			db.watchers.notify(p)
 		}
 	}
-	if db.active.isFull(db.opts.MemtableSize) {
+	if db.active.isFull(db.opts.MemtableSize) || db.shared.isLong(db.active) {
 		db.full.Store(true)
 		_ = db.seal() // the next commit tries again, and reports the error
 	}
@@ -165,7 +165,7 @@ func (db *DB) write(batches []*pending, sync bool) {
 
 func (p *pending) checkTrees() error {
 	for _, t := range p.trees {
-		if t.view.Load() == nil {
+		if t.view.Load() == nil || t.leaving.Load() {
 			return t.goneError()
 		}
 	}

@@ -115,7 +115,8 @@ func (db *DB) runCompaction(c *compaction) error {
 		done, keys, err = db.compactStep(c)
 		keysRead += keys
 	}
-	if errors.Is(err, ErrCorrupt) || errors.Is(err, ErrInvalid) || errors.Is(err, ErrTreeGone) {
+	isGone := errors.Is(err, ErrTreeGone) || errors.Is(err, ErrDetached)
+	if errors.Is(err, ErrCorrupt) || errors.Is(err, ErrInvalid) || isGone {
 		err = fmt.Errorf("compact tree %q: %w", t.Name(), err)
 	} else {
 		err = db.diskError(err)
@@ -133,7 +134,7 @@ func (db *DB) runCompaction(c *compaction) error {
 	if damage, ok := errors.AsType[*CorruptError](err); ok && !slices.Contains(t.damaged, filepath.Base(damage.File)) {
 		t.damaged = append(t.damaged, filepath.Base(damage.File))
 	}
-	interrupted := errors.Is(err, ErrTreeGone) || errors.Is(err, ErrClosed)
+	interrupted := isGone || errors.Is(err, ErrClosed)
 	if !interrupted {
 		db.noteOutcome(&t.retry, "compaction", err, func() { db.markDue(t) })
 	}
@@ -162,6 +163,7 @@ func (db *DB) compactStep(c *compaction) (done bool, keysRead int64, err error) 
 		v = v.filesOnly()
 	}
 	defer v.release()
+	defer db.files.startWriting()()
 	owned := func(r *run) bool { return slices.Contains(c.runs, r.ID) }
 	from := slices.IndexFunc(v.runs, owned)
 	if c.span = c.span.Intersect(v.state.Span); from < 0 || c.span.IsEmpty() {
@@ -179,7 +181,7 @@ func (db *DB) compactStep(c *compaction) (done bool, keysRead int64, err error) 
 	finished := c.span
 	if plan.hasRewrite {
 		out, err = db.rewrite(&rewriteJob{
-			view: v.view, readers: db.readersOf(v.view), span: plan.rewrite, sizeLimit: judge.fileSize,
+			tree: c.tree, view: v.view, readers: db.readersOf(v.view), span: plan.rewrite, sizeLimit: judge.fileSize,
 			newer: v.runs[:from], runs: inputs, older: v.runs[to:],
 			movesValues: func(f *valueFile) bool { return c.thorough || isSparse(f) || f.Size < judge.smallValueFile },
 		})

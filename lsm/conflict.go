@@ -147,7 +147,7 @@ func (ws *watchers) remove(p *pending) (err error) {
 		t := w.tree()
 		at := slices.Index(t.watches, w)
 		t.watches = slices.Delete(t.watches, at, at+1)
-		if err = cmp.Or(err, w.conflict); err == nil && t.view.Load() == nil {
+		if err = cmp.Or(err, w.conflict); err == nil && (t.view.Load() == nil || t.leaving.Load()) {
 			err = t.goneError() // nobody watched its successors
 		}
 	}

@@ -51,6 +51,7 @@ type DB struct {
 	files       *liveFiles
 	arenas      *memtable.Pool
 	defaultTree *Tree
+	shared      *sharedState // nil on one machine
 	closed      atomic.Bool
 	stopped     atomic.Pointer[error] // why writes have ended for good
 	// full is set while the active generation should be sealed but has not been.
@@ -78,14 +79,16 @@ type DB struct {
 
 	// editMu is held from reading the trees' states until an edit of them is installed.
 	editMu   sync.Mutex
-	catalog  catalog
+	catalog  catalog // nil if the DB is read-only or shared
 	progress manifest.Progress
+	released bool
 
 	// mu guards what follows, the trees' maintenance fields, and changes of view.
 	mu      sync.Mutex
 	changed sync.Cond // signalled when maintenance makes progress
 	trees   map[string]*Tree
-	sealed  *generation // being flushed
+	members map[string][]*Tree // by group
+	sealed  *generation        // being flushed
 	maintenance
 
 	snapshots   snapshotSet
@@ -104,7 +107,7 @@ func (db *DB) Close() error {
 	db.writeMu.Lock()
 	defer db.writeMu.Unlock()
 	var err error
-	if !db.opts.ReadOnly && !db.opts.InMemory {
+	if !db.opts.ReadOnly && !db.opts.InMemory && db.shared == nil {
 		err = db.closeCleanly()
 	}
 	iterators, snapshots := db.files.openIterators(), db.snapshots.count()
@@ -128,7 +131,7 @@ func (db *DB) closeCleanly() error {
 	defer db.editMu.Unlock()
 	edit := manifest.Edit{Progress: db.progress}
 	edit.Log, edit.LastVersion = nil, db.lastVersion()
-	if err := db.commitEdit(&edit); err != nil {
+	if err := db.commitEdit(&edit, nil); err != nil {
 		return err
 	}
 	db.log.Close()
@@ -137,6 +140,9 @@ func (db *DB) closeCleanly() error {
 
 // release frees everything that no reader still uses.
 func (db *DB) release() error {
+	db.editMu.Lock() // an Attach or a Detach that raced Close is installed by now, or never is
+	db.released = true
+	db.editMu.Unlock()
 	db.mu.Lock()
 	for db.flushing { // a caller of Flush that raced Close
 		db.changed.Wait()
@@ -190,7 +196,9 @@ func (db *DB) diskError(err error) error {
 	err = unavailable(err)
 	if db.stopped.CompareAndSwap(nil, &err) {
 		db.opts.Logger.Error("writes have stopped until the store is reopened", "dir", db.dir, "err", err)
-		db.wakeWaiters()
+		if db.wakeWaiters(); db.shared != nil && db.shared.OnStop != nil {
+			db.shared.OnStop(err)
+		}
 	}
 	return err
 }

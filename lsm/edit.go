@@ -38,9 +38,11 @@ func (db *DB) sortedTrees() []*Tree {
 	for _, t := range db.trees {
 		trees = append(trees, t)
 	}
-	slices.SortFunc(trees, func(a, b *Tree) int { return cmp.Compare(a.Name(), b.Name()) })
+	slices.SortFunc(trees, byName)
 	return trees
 }
+
+func byName(a, b *Tree) int { return cmp.Compare(a.Name(), b.Name()) }
 
 // CreateTree adds an empty tree, durably.
 func (db *DB) CreateTree(spec TreeSpec) (*Tree, error) {
@@ -122,6 +124,8 @@ func (db *DB) ConfigureTrees(settings []byte, trees ...*Tree) error {
 			rules, err := db.opts.knownRules(state.Kind, settings)
 			if err != nil {
 				return err
+			} else if rules.groupOf(state.Name) != v.rules.groupOf(state.Name) {
+				return fmt.Errorf("%w: the settings would put tree %q in another group", ErrInvalid, state.Name)
 			}
 			e.changed = append(e.changed, treeChange{tree: t, state: &state, rules: rules})
 		}
@@ -172,17 +176,22 @@ type treeEdit struct {
 	removed        []*Tree
 	// flushed is the generation whose memtables the changed trees no longer need.
 	flushed *generation
+	// moved, if set, names the groups that the added trees come with or the removed ones leave with.
+	moved      []string
+	movement   manifest.Event
+	attachedAt Version
 }
 
 type treeChange struct {
 	tree  *Tree
 	state *manifest.Tree
 	rules *rules // nil keeps the tree's
+	group string // of an added tree
 }
 
 func (e *treeEdit) add(name string, state manifest.Tree, rules *rules) {
 	state.Name = name
-	e.added = append(e.added, treeChange{state: &state, rules: rules})
+	e.added = append(e.added, treeChange{state: &state, rules: rules, group: rules.groupOf(name)})
 }
 
 func (e *treeEdit) remove(db *DB, t *Tree) (*view, error) {
@@ -280,7 +289,7 @@ func (db *DB) install(e *treeEdit) ([]*Tree, error) {
 	if g := e.flushed; g != nil {
 		edit.Log, edit.LastVersion = new(g.nextLog), g.lastVersion
 	}
-	if err := db.commitEdit(&edit); err != nil {
+	if err := db.commitEdit(&edit, e); err != nil {
 		return nil, err
 	}
 
@@ -288,11 +297,17 @@ func (db *DB) install(e *treeEdit) ([]*Tree, error) {
 	defer db.mu.Unlock()
 	for _, t := range e.removed {
 		delete(db.trees, t.Name())
+		if db.members[t.group] = slices.DeleteFunc(db.members[t.group], func(other *Tree) bool { return other == t }); len(db.members[t.group]) == 0 {
+			delete(db.members, t.group)
+		}
 	}
 	// New views take hold of the files before old ones let go.
 	var added []*Tree
 	for _, c := range e.added {
-		added = append(added, db.addTree(c.state, c.rules))
+		t := db.addTree(c.state, c.rules, c.group)
+		if added = append(added, t); e.moved != nil {
+			t.attachedAt = e.attachedAt
+		}
 	}
 	for _, c := range e.changed {
 		old := c.tree.view.Load()
@@ -308,12 +323,20 @@ func (db *DB) install(e *treeEdit) ([]*Tree, error) {
 	return added, nil
 }
 
-// commitEdit needs db.editMu held.
-func (db *DB) commitEdit(edit *manifest.Edit) error {
-	if err := db.stopError(); err != nil {
+// commitEdit stores edit, which on shared storage comes from e. db.editMu must be held.
+func (db *DB) commitEdit(edit *manifest.Edit, e *treeEdit) error {
+	err := db.stopError()
+	switch {
+	case err != nil:
 		return err
+	case db.released:
+		return ErrClosed
+	case db.shared != nil:
+		err = db.commitGroups(e, &edit.Progress)
+	default:
+		err = db.catalog.Commit(edit)
 	}
-	if err := db.catalog.Commit(edit); err != nil {
+	if err != nil {
 		return db.diskError(err)
 	}
 	db.progress = edit.Progress
@@ -321,11 +344,17 @@ func (db *DB) commitEdit(edit *manifest.Edit) error {
 }
 
 // addTree needs db.mu held.
-func (db *DB) addTree(state *manifest.Tree, rules *rules) *Tree {
-	t := &Tree{db: db, id: state.ID, span: state.Span}
+func (db *DB) addTree(state *manifest.Tree, rules *rules, group string) *Tree {
+	t := db.newTree(state, rules, group)
+	db.trees[state.Name], db.members[group] = t, append(db.members[group], t)
+	db.markDue(t)
+	return t
+}
+
+// newTree needs db.mu held.
+func (db *DB) newTree(state *manifest.Tree, rules *rules, group string) *Tree {
+	t := &Tree{db: db, id: state.ID, span: state.Span, group: group}
 	t.state.Store(state)
 	t.setView(&view{state: state, rules: rules})
-	db.trees[state.Name] = t
-	db.markDue(t)
 	return t
 }

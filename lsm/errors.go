@@ -30,6 +30,8 @@ var (
 	ErrLocked = vfs.ErrLocked
 	// ErrTreeGone reports a tree that was split or dropped. Nothing was written.
 	ErrTreeGone = errors.New("tree was split or dropped")
+	// ErrDetached reports a tree that has left for another server. Nothing was written.
+	ErrDetached = errors.New("tree has moved to another server")
 	// ErrConflict reports a commit that was refused because what it required, or
 	// what its transaction read, has been written since. Nothing was written.
 	ErrConflict = errors.New("conflict with another commit")

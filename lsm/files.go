@@ -26,18 +26,20 @@ type liveFiles struct {
 	store       fileStore
 	cache       *cache.Cache
 	incarnation uint64
+	isShared    bool // other servers may use the same files
 	counter     atomic.Uint32
 	wake        chan struct{} // tells the janitor that there is work
 
 	sweepMu sync.Mutex
 
-	mu     sync.Mutex
-	views  map[*view]struct{}
-	tables map[base.FileID]*tableFile
-	values map[base.FileID]*valueFile
-	packs  map[base.FileID]*packFile
-	unused []*storedFile
-	closed bool
+	mu      sync.Mutex
+	views   map[*view]struct{}
+	tables  map[base.FileID]*tableFile
+	values  map[base.FileID]*valueFile
+	packs   map[base.FileID]*packFile
+	unused  []*storedFile
+	writing []uint32 // ascending: the least counter that each job in progress may take
+	closed  bool
 }
 
 type storedFile struct {
@@ -72,7 +74,7 @@ func newLiveFiles(opts *Options, store fileStore) *liveFiles {
 }
 
 func (f *liveFiles) newFile(t base.FileType) lazyFile {
-	id := base.FileID{Incarnation: f.incarnation, Counter: f.counter.Add(1)}
+	id := f.newID()
 	return lazyFile{store: f.store, id: id, name: id.Name(t)}
 }
 

@@ -170,56 +170,74 @@ func (db *DB) flushParts(g *generation, packer *packer) (parts []flushPart) {
 	return parts
 }
 
-// flush writes the tables of g and installs them all in one edit.
-func (db *DB) flush(g *generation) error {
-	packer := &packer{files: db.files}
-	parts := db.flushParts(g, packer)
-	outputs := make([]rewritten, len(parts))
-	errs := make([]error, len(parts))
+// flushJob is the tables that have been written for a generation.
+type flushJob struct {
+	db      *DB
+	packer  *packer
+	parts   []flushPart
+	outputs []rewritten // of the parts
+}
+
+// writeTables returns a job that the caller must end, also after an error.
+func (db *DB) writeTables(g *generation) (*flushJob, error) {
+	f := &flushJob{db: db, packer: &packer{files: db.files}}
+	f.parts = db.flushParts(g, f.packer)
+	f.outputs = make([]rewritten, len(f.parts))
+	errs := make([]error, len(f.parts))
 	var next atomic.Int64
 	var failed atomic.Bool
 	work := func() {
-		for i := next.Add(1) - 1; i < int64(len(outputs)) && !failed.Load(); i = next.Add(1) - 1 {
-			if outputs[i], errs[i] = db.writePart(parts[i]); errs[i] != nil {
+		for i := next.Add(1) - 1; i < int64(len(f.parts)) && !failed.Load(); i = next.Add(1) - 1 {
+			if f.outputs[i], errs[i] = db.writePart(f.parts[i]); errs[i] != nil {
 				failed.Store(true)
 			}
 		}
 	}
 	var workers sync.WaitGroup
-	for i := 1; i < min(flushWorkers, len(outputs)) && !db.opts.InlineMaintenance; i++ {
+	for i := 1; i < min(flushWorkers, len(f.parts)) && !db.opts.InlineMaintenance; i++ {
 		workers.Go(work)
 	}
 	work()
 	workers.Wait()
-	err := errors.Join(errs...)
-	if err == nil {
-		err = packer.finish()
+	if err := errors.Join(errs...); err != nil {
+		return f, err
 	}
+	return f, f.packer.finish()
+}
 
+// end discards what was not installed, which after an error is everything.
+func (f *flushJob) end(err error) {
+	for i := range f.outputs {
+		if err != nil {
+			f.db.discard(&f.outputs[i])
+		} else {
+			f.db.counters.flushed.Add(f.outputs[i].bytes)
+		}
+	}
+	f.db.discard(f.packer.unlisted())
+}
+
+// flush writes the tables of g and installs them all in one edit.
+func (db *DB) flush(g *generation) error {
+	defer db.files.startWriting()()
+	f, err := db.writeTables(g)
 	db.editMu.Lock()
 	defer db.editMu.Unlock()
 	edit := treeEdit{flushed: g}
-	for i, part := range parts {
+	for i, part := range f.parts {
 		t := part.memtable.tree
 		if v := t.view.Load(); v == nil {
-			db.discard(&outputs[i])
+			db.discard(&f.outputs[i])
 			continue
-		} else if i == 0 || parts[i-1].memtable != part.memtable {
+		} else if i == 0 || f.parts[i-1].memtable != part.memtable {
 			edit.changed = append(edit.changed, treeChange{tree: t, state: new(*v.state)})
 		}
-		addFlushed(edit.changed[len(edit.changed)-1].state, &outputs[i], g.lastVersion)
+		addFlushed(edit.changed[len(edit.changed)-1].state, &f.outputs[i], g.lastVersion)
 	}
 	if err == nil {
 		_, err = db.install(&edit)
 	}
-	for i := range outputs {
-		if err != nil {
-			db.discard(&outputs[i])
-		} else {
-			db.counters.flushed.Add(outputs[i].bytes)
-		}
-	}
-	db.discard(packer.unlisted())
+	f.end(err)
 	return err
 }
 

@@ -48,6 +48,12 @@ func (g *generation) release() {
 	}
 }
 
+func (g *generation) newMemtable(t *Tree) *treeMemtable {
+	m := &treeMemtable{Table: g.arena.NewTable(), tree: t, generation: g}
+	g.memtables = append(g.memtables, m)
+	return m
+}
+
 // memtableOf returns where t's writes go. db.writeMu must be held.
 func (db *DB) memtableOf(t *Tree) *treeMemtable {
 	if t.memtable != nil {
@@ -56,8 +62,7 @@ func (db *DB) memtableOf(t *Tree) *treeMemtable {
 	if db.active == nil {
 		db.active = db.newGeneration()
 	}
-	t.memtable = &treeMemtable{Table: db.active.arena.NewTable(), tree: t, generation: db.active}
-	db.active.memtables = append(db.active.memtables, t.memtable)
+	t.memtable = db.active.newMemtable(t)
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	old := t.view.Load()
@@ -86,14 +91,17 @@ func (t *Tree) stage(s *stagedOp, op *oplog.Op) {
 
 // insert needs db.writeMu held.
 func (db *DB) insert(op *stagedOp, version Version) {
-	m := db.memtableOf(op.tree)
+	db.memtableOf(op.tree).insert(op, version)
+	if op.Kind == base.KindDelete && op.tree.rules.Load().NoFilter {
+		db.noteDelete(op.tree, op.Key)
+	}
+}
+
+func (m *treeMemtable) insert(op *stagedOp, version Version) {
 	if op.Kind != base.KindDeleteRange {
 		m.Add(op.place, &base.Entry{Key: op.Key, Value: op.Value, Version: version, Kind: op.Kind}, op.hash)
 		if len(m.emptied) > 0 {
 			m.emptied.noteWrite(op.Key)
-		}
-		if op.Kind == base.KindDelete && op.tree.rules.Load().NoFilter {
-			db.noteDelete(op.tree, op.Key)
 		}
 	} else if start := m.emptied.noteDelete(op.Key, op.Value); bytes.Compare(start, op.Value) < 0 {
 		m.DeleteRange(start, op.Value, version)

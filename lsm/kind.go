@@ -41,6 +41,10 @@ type Behavior struct {
 	// half of Options.BlockSize, so a Get that misses the cache decodes less,
 	// and each key that is read is cached by itself while there is room.
 	PointReads bool
+	// Group names the group of the tree with that name. In a cluster the trees of
+	// a group are on one server and move as one. It must never change for a
+	// stored tree. Without it, a tree is a group of its own, under its own name.
+	Group func(tree string) string
 }
 
 // ExpiryFilter is shown live keys in ascending order and says which to drop. It
@@ -93,6 +97,13 @@ func (r *rules) prefix(key []byte) []byte {
 		return key
 	}
 	return key[:min(max(r.Prefix(key), 0), len(key))]
+}
+
+func (r *rules) groupOf(tree string) string {
+	if r.Group == nil {
+		return tree
+	}
+	return cmp.Or(r.Group(tree), tree)
 }
 
 func (r *rules) hasFilter() bool { return r.unknown == nil && !r.NoFilter }

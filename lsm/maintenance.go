@@ -274,7 +274,11 @@ func (db *DB) startJanitor() {
 		}
 	})
 	db.janitor.Go(func() {
-		patrol := time.NewTicker(patrolInterval)
+		interval := patrolInterval
+		if db.shared != nil {
+			interval = min(interval, db.shared.IdleFlush)
+		}
+		patrol := time.NewTicker(interval)
 		defer patrol.Stop()
 		for {
 			select {
@@ -285,6 +289,7 @@ func (db *DB) startJanitor() {
 				_ = db.sealForCleanup() // the next commit meets the same failure
 				db.mu.Lock()
 			case <-patrol.C:
+				db.sealIfIdle(interval)
 				db.mu.Lock()
 				for _, t := range db.trees {
 					db.markDue(t)

@@ -62,7 +62,7 @@ func (db *DB) Metrics() Metrics {
 		m.OldestReader = versions[0]
 	}
 	db.files.measure(&m)
-	if !db.opts.ReadOnly {
+	if !db.opts.ReadOnly && db.shared == nil {
 		db.editMu.Lock()
 		m.ManifestBytes = db.catalog.Size()
 		db.editMu.Unlock()

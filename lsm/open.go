@@ -43,8 +43,7 @@ func open(dir string, opts Options) (*DB, error) {
 			return nil, err
 		}
 	}
-	db := &DB{opts: opts, dir: dir, disk: &vfs.Fallback{FS: opts.FS}, trees: map[string]*Tree{}}
-	db.changed.L, db.arenas = &db.mu, memtable.NewPool(opts.MemtableSize)
+	db := newDB(dir, opts)
 	if !opts.ReadOnly {
 		if err := db.disk.MkdirAll(dir); err != nil {
 			return nil, err
@@ -68,6 +67,12 @@ func open(dir string, opts Options) (*DB, error) {
 		}
 	}
 	return db, nil
+}
+
+func newDB(dir string, opts Options) *DB {
+	db := &DB{opts: opts, dir: dir, disk: &vfs.Fallback{FS: opts.FS}, trees: map[string]*Tree{}, members: map[string][]*Tree{}}
+	db.changed.L, db.arenas = &db.mu, memtable.NewPool(opts.MemtableSize)
+	return db
 }
 
 // load reads the manifest and the log. It writes only to a directory without a store.
@@ -95,7 +100,7 @@ func (db *DB) load() error {
 		if err != nil {
 			return fmt.Errorf("tree %q: %w", treeState.Name, err)
 		}
-		byID[treeState.ID] = db.addTree(treeState, rules)
+		byID[treeState.ID] = db.addTree(treeState, rules, rules.groupOf(treeState.Name))
 	}
 	if db.defaultTree = byID[defaultTreeID]; db.defaultTree == nil || len(db.trees) != len(byID) {
 		return &CorruptError{File: filepath.Join(db.dir, manifest.FileName), Reason: "a tree is missing or listed twice"}
@@ -193,7 +198,7 @@ func (db *DB) startLog(recovered *generation) error {
 	if len(recovered.memtables) > 0 {
 		// The flush may need the space of the files that the crash left half written.
 		db.editMu.Lock()
-		err := db.commitEdit(&manifest.Edit{Progress: db.progress})
+		err := db.commitEdit(&manifest.Edit{Progress: db.progress}, nil)
 		if err == nil {
 			err = db.removeStrays()
 		}

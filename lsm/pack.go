@@ -88,7 +88,7 @@ type packFile struct {
 // nearly all of it and more than a file of t's own would waste.
 func (t *tableFile) deadPackShare() int64 {
 	const diskBlock = 4 << 10
-	if t.pack == nil {
+	if t.pack == nil || t.files.isShared { // where what seems dead may be another server's
 		return 0
 	}
 	live := max(t.pack.live.Load(), t.Size, 1)

@@ -13,6 +13,7 @@ import (
 
 // rewriteJob describes one table to write: a part of a flush, or a step of a compaction.
 type rewriteJob struct {
+	tree    *Tree // of a compaction, which stops once it is gone
 	view    *view
 	readers readers
 	span    base.Span
@@ -139,7 +140,9 @@ func (r *rewriter) run(result *rewritten) error {
 			lastPrefix = append([]byte{}, prefix...)
 		}
 		if result.keysRead++; result.keysRead%4096 == 0 && r.memtable == nil {
-			r.fail(r.db.writeError())
+			if r.fail(r.db.writeError()); r.tree.view.Load() == nil {
+				r.fail(r.tree.goneError())
+			}
 		}
 		if r.key = key; !r.rules.NoFilter {
 			r.hash = sstable.Hash(prefix)

@@ -74,6 +74,11 @@ func (db *DB) SnapshotAt(version Version) (*Snapshot, error) {
 		if version > db.now() {
 			return nil, fmt.Errorf("%w: version %d (%v) is in the future", ErrInvalid, version, version.Time().UTC())
 		}
+		if db.shared != nil && version > db.lastVersion() {
+			if err := db.promise(version); err != nil {
+				return nil, err
+			}
+		}
 		// Later commits must come after it, whatever the clock does.
 		db.visible.Store(uint64(max(version, db.lastVersion())))
 	}
@@ -134,6 +139,8 @@ func (t *Tree) acquireAt(s *Snapshot, h hold) (heldView, Version, error) {
 		err = fmt.Errorf("snapshot is %w", ErrClosed)
 	} else if s.pinned == nil && s.version < v.state.Horizon {
 		err = fmt.Errorf("%w: tree %q can be read from %v on", ErrTooOld, t.Name(), v.state.Horizon.Time().UTC())
+	} else if s.version < t.attachedAt && s.pinned != nil {
+		err = fmt.Errorf("%w: tree %q came to this server after the snapshot was taken", ErrTooOld, t.Name())
 	}
 	if err != nil {
 		v.release()

@@ -34,11 +34,15 @@ type Tree struct {
 	state    atomic.Pointer[manifest.Tree]
 	rules    atomic.Pointer[rules]
 	runCount atomic.Int32
+	leaving  atomic.Bool // from the start of a Detach; written with db.writeMu held
+	// attachedAt is when the tree came from another DB, which knew nothing of this one's snapshots.
+	attachedAt Version
 
 	memtable *treeMemtable // of the active generation; guarded by db.writeMu
 	deletes  uint          // guarded by db.writeMu
 	_        [64]byte
 	watches  []*watch // guarded by db.watchers.mu
+	group    string
 	treeMaintenance
 }
 
@@ -57,6 +61,8 @@ func (t *Tree) Spec() TreeSpec {
 func (t *Tree) goneError() error {
 	if t.db.closed.Load() {
 		return ErrClosed
+	} else if t.leaving.Load() {
+		return fmt.Errorf("%w: %q", ErrDetached, t.Name())
 	}
 	return fmt.Errorf("%w: %q", ErrTreeGone, t.Name())
 }

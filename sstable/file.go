@@ -26,6 +26,13 @@ type File struct {
 	Direct bool
 }
 
+// Refetcher is a File.Data that reads through a copy, which may be damaged where
+// the original is not.
+type Refetcher interface {
+	// Distrust has the next read of those bytes go to the original.
+	Distrust(offset, size int64)
+}
+
 func (f *File) corrupt(offset int64, reason string) error {
 	return &base.CorruptError{File: f.Name, Offset: f.Start + offset, Reason: reason}
 }
@@ -89,16 +96,34 @@ func (w *Window) read(f *File, h Handle) ([]byte, error) {
 	return w.buffer[h.Offset-start:][:h.Size], nil
 }
 
+// reread is read after a failed check.
+func (w *Window) reread(f *File, h Handle) ([]byte, error) {
+	if source, ok := f.Data.(Refetcher); ok {
+		source.Distrust(f.Start+h.Offset, h.Size)
+		w.file = nil
+	}
+	return w.read(f, h)
+}
+
+func (f *File) isIntact(frame []byte, h Handle) bool {
+	n := len(frame) - 4
+	return base.Checksum(f.Seed, h.Offset, frame[:n]) == binary.LittleEndian.Uint32(frame[n:])
+}
+
 // payload reads and checks a frame. The result lives until w's next read.
 func (w *Window) payload(f *File, h Handle) (payload, error) {
 	frame, err := w.read(f, h)
 	if err != nil {
 		return payload{}, err
 	}
-	n := len(frame) - frameTrailerSize
-	if base.Checksum(f.Seed, h.Offset, frame[:n+1]) != binary.LittleEndian.Uint32(frame[n+1:]) {
-		return payload{}, f.corrupt(h.Offset, "checksum mismatch")
+	if !f.isIntact(frame, h) {
+		if frame, err = w.reread(f, h); err != nil {
+			return payload{}, err
+		} else if !f.isIntact(frame, h) {
+			return payload{}, f.corrupt(h.Offset, "checksum mismatch")
+		}
 	}
+	n := len(frame) - frameTrailerSize
 	p := payload{stored: frame[:n], codec: Codec(frame[n]), size: n}
 	if p.codec != Raw {
 		size, used := binary.Uvarint(p.stored)
@@ -137,11 +162,18 @@ func (w *frameWriter) finish(magic string, meta Handle) (size int64, err error) 
 
 func (f *File) readFooter(w *Window, magic string) (meta Handle, err error) {
 	offset := f.Size - footerSize
-	footer, err := w.read(f, Handle{Offset: offset, Size: footerSize})
+	isReadable := func(footer []byte) bool {
+		return string(footer[20:28]) == magic && binary.LittleEndian.Uint32(footer[28:]) == base.Checksum(0, 0, footer[:28])
+	}
+	h := Handle{Offset: offset, Size: footerSize}
+	footer, err := w.read(f, h)
+	if err == nil && (!isReadable(footer) || binary.LittleEndian.Uint32(footer[12:]) != f.Seed) {
+		footer, err = w.reread(f, h)
+	}
 	if err != nil {
 		return Handle{}, err
 	}
-	if string(footer[20:28]) != magic || binary.LittleEndian.Uint32(footer[28:]) != base.Checksum(0, 0, footer[:28]) {
+	if !isReadable(footer) {
 		return Handle{}, f.corrupt(offset, "the footer is unreadable")
 	}
 	if err := base.CheckFormat(f.Name, binary.LittleEndian.Uint32(footer[16:])); err != nil {

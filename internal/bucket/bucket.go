@@ -57,7 +57,13 @@ func Split(location string) (name, key string, err error) {
 // profile's; on AWS itself the bucket is asked. Credentials come from the
 // variables, the profile, or the role of the pod, container or machine, in that
 // order, and without any the client is anonymous.
-func Open(location string) (*Bucket, error) {
+func Open(location string) (*Bucket, error) { return open(location, 0) }
+
+// OpenWithoutRetries is Open for a caller that repeats failed requests itself.
+func OpenWithoutRetries(location string) (*Bucket, error) { return open(location, 1) }
+
+// open takes zero attempts for the client's default.
+func open(location string, attempts int) (*Bucket, error) {
 	name, key, err := Split(location)
 	if err != nil {
 		return nil, err
@@ -83,6 +89,7 @@ func Open(location string) (*Bucket, error) {
 	transport.MaxIdleConnsPerHost = connections
 	client, err := minio.New(endpoint.Host, &minio.Options{
 		Creds: credentials.NewChainCredentials(providers()), Secure: secure, Region: region, Transport: transport,
+		MaxRetries: attempts,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("the S3 endpoint %q: %w", address, err)

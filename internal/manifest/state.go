@@ -64,14 +64,23 @@ func (s *State) Snapshot() *Edit {
 func (s *State) Files() map[string]int64 {
 	files := map[string]int64{}
 	for _, t := range s.Trees {
-		for slice := range t.Slices {
-			files[slice.Table.FileName()] = slice.Table.FileSize()
-			for _, use := range slice.Table.Values {
-				files[use.ID.Name(base.ValueFile)] = use.FileSize
+		maps.Insert(files, t.files)
+	}
+	return files
+}
+
+// files yields the name and size of each file, as often as it is used.
+func (t *Tree) files(yield func(string, int64) bool) {
+	for slice := range t.Slices {
+		if !yield(slice.Table.FileName(), slice.Table.FileSize()) {
+			return
+		}
+		for _, use := range slice.Table.Values {
+			if !yield(use.ID.Name(base.ValueFile), use.FileSize) {
+				return
 			}
 		}
 	}
-	return files
 }
 
 // Tree is a plain value, never changed once it is shared.
