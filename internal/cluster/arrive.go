@@ -1,0 +1,179 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/stele/stele/internal/base"
+	"github.com/stele/stele/internal/cluster/store"
+	"github.com/stele/stele/internal/manifest"
+	"github.com/stele/stele/lsm"
+)
+
+const (
+	// storeRequests is how many reads of manifests, or deletes, are in flight at once.
+	storeRequests = 32
+	// arrivalPause follows a group's failure to load.
+	arrivalPause = 2 * time.Second
+)
+
+// arrivals loads the groups that were handed to this server, and takes over those of dead ones.
+type arrivals struct {
+	*Node
+	retryAt map[string]time.Time
+}
+
+func newArrivals(n *Node) *arrivals { return &arrivals{n, map[string]time.Time{}} }
+
+// consignment is groups whose descriptors name one owner.
+type consignment struct {
+	owner  ID
+	log    logRecord // a dead owner's
+	groups []*holding
+}
+
+func (a *arrivals) admit() {
+	maps.DeleteFunc(a.retryAt, func(_ string, at time.Time) bool { return time.Now().After(at) })
+	for _, c := range a.due() {
+		started := time.Now()
+		if a.receive(c); c.owner != a.id {
+			a.log.Info("took over groups", "from", c.owner, "groups", len(c.groups), "time", time.Since(started))
+		}
+	}
+}
+
+// due starts to hold the groups that it returns.
+func (a *arrivals) due() map[ID]consignment {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	due := map[ID]consignment{}
+	take := func(e *entry) {
+		if _, failed := a.retryAt[e.name]; failed || a.here[e.name] != nil || a.forgotten[e.name] != 0 {
+			return
+		}
+		h := newHolding(e.name)
+		h.descriptor, h.revision = e.descriptor, e.revision
+		a.here[e.name] = h
+		due[e.Owner] = consignment{e.Owner, a.view.logs[e.Owner].value, append(due[e.Owner].groups, h)}
+	}
+	for _, e := range a.view.owned[a.id] {
+		take(e)
+	}
+	for name, w := range a.view.wishes {
+		if w.value.To != a.id {
+			continue
+		}
+		if e := a.view.group(name); e != nil && !a.view.isLive(e.Owner) {
+			if log, kept := a.view.logs[e.Owner]; !kept || log.value.End != nil {
+				take(e)
+			}
+		}
+	}
+	return due
+}
+
+// receive halves a consignment that fails, so that one damaged group keeps no other out of service.
+func (a *arrivals) receive(c consignment) {
+	err := a.attach(c)
+	if half := len(c.groups) / 2; err != nil && half > 0 && a.ctx.Err() == nil {
+		a.receive(consignment{c.owner, c.log, c.groups[:half]})
+		a.receive(consignment{c.owner, c.log, c.groups[half:]})
+	} else if err != nil {
+		a.putOff(c.groups, err)
+	} else {
+		a.adopt(c.groups)
+	}
+}
+
+func (a *arrivals) attach(c consignment) error {
+	wanted := make([]Stored, len(c.groups))
+	for i, h := range c.groups {
+		wanted[i] = Stored{h.name, h.Manifest}
+	}
+	groups, err := a.readGroups(a.ctx, wanted)
+	if err != nil {
+		return err
+	}
+	var tail *lsm.Tail
+	for _, g := range groups {
+		if g.Log != 0 && (ID(g.Log) != c.owner || c.log.End == nil) {
+			return fmt.Errorf("group %q needs the log of %v, which etcd has no end for", g.Name, ID(g.Log))
+		} else if g.Log != 0 && tail == nil {
+			tail = &lsm.Tail{Incarnation: g.Log, Version: c.log.Version, Read: store.ReadLog(a.ctx, a.logStore, g.Log, c.log.Start, *c.log.End)}
+		}
+	}
+	return a.engine.Attach(groups, tail)
+}
+
+func (a *arrivals) adopt(groups []*holding) {
+	names := namesOf(groups)
+	err := a.adoptInLayers(names)
+	if err == nil {
+		a.open(groups)
+		a.events.arrivals.Add(int64(len(groups)))
+		return
+	}
+	a.releaseInLayers(names)
+	if half := len(groups) / 2; half > 0 && a.ctx.Err() == nil {
+		a.adopt(groups[:half])
+		a.adopt(groups[half:])
+		return
+	}
+	a.detach(names)
+	a.putOff(groups, err)
+}
+
+func (a *arrivals) putOff(groups []*holding, cause error) {
+	if a.ctx.Err() == nil {
+		a.log.Error("a group could not be loaded", "group", groups[0].name, "error", cause)
+		a.events.failures.Add(1)
+	}
+	for _, h := range groups {
+		a.retryAt[h.name] = time.Now().Add(arrivalPause)
+	}
+	a.forget(groups)
+}
+
+// Stored says which manifest describes a group.
+type Stored struct {
+	Name     string
+	Manifest base.FileID
+}
+
+// readGroups reads each manifest once, and returns the groups in order.
+func (c *Cluster) readGroups(ctx context.Context, wanted []Stored) ([]*manifest.Group, error) {
+	groups, places := make([]*manifest.Group, len(wanted)), map[base.FileID]map[string]int{}
+	for i, s := range wanted {
+		if s.Manifest == (base.FileID{}) {
+			groups[i] = &manifest.Group{Name: s.Name}
+		} else if places[s.Manifest] == nil {
+			places[s.Manifest] = map[string]int{s.Name: i}
+		} else {
+			places[s.Manifest][s.Name] = i
+		}
+	}
+	reads, ctx := errgroup.WithContext(ctx)
+	reads.SetLimit(storeRequests)
+	for id, names := range places {
+		reads.Go(func() error {
+			described, err := c.store.Manifest(ctx, id)
+			for _, g := range described {
+				if i, found := names[g.Name]; found {
+					groups[i] = g
+				}
+			}
+			return err
+		})
+	}
+	if err := reads.Wait(); err != nil {
+		return nil, err
+	} else if i := slices.Index(groups, nil); i >= 0 {
+		return nil, fmt.Errorf("manifest %v lacks group %q", wanted[i].Manifest, wanted[i].Name)
+	}
+	return groups, nil
+}

@@ -1,0 +1,5 @@
+//go:build !unfenced
+
+package cluster
+
+const readFence, writeFence = true, true

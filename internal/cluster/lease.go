@@ -1,0 +1,143 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	etcd "go.etcd.io/etcd/client/v3"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// renewals is the number of keepalives, and of probes of the store, in one lease time.
+	renewals = 5
+	// marginShare divides the lease time to give the part that is not relied on, for clocks of unequal rate.
+	marginShare = 10
+)
+
+var errLeaseLost = errors.New("its lease in etcd has ended")
+
+// uptime reads the clock that leases are counted on.
+func uptime() time.Duration {
+	var now unix.Timespec
+	if err := unix.ClockGettime(leaseClock, &now); err != nil {
+		panic(err) // every supported kernel has the clock
+	}
+	return time.Duration(now.Nano())
+}
+
+// extendLease notes that etcd answered a request for the lease that was sent at the given uptime.
+func (n *Node) extendLease(sent time.Duration) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if old := n.deadline.Swap(int64(sent + n.leaseTime - n.leaseTime/marginShare)); int64(uptime()) >= old {
+		n.notify()
+	}
+}
+
+func (n *Node) isLeaseInDoubt() bool { return readFence && int64(uptime()) >= n.deadline.Load() }
+
+// Check is the read fence. If it returns nil, no other server had taken a group
+// from this one when it was called, so whatever was read before is not stale.
+func (n *Node) Check() error {
+	if n.ctx.Err() != nil {
+		return ErrGone
+	} else if n.isLeaseInDoubt() {
+		return errInDoubt
+	}
+	return nil
+}
+
+// confirm is the write fence. If it returns nil, the log segments that were
+// stored before the call lie before any end that a master will record.
+func (n *Node) confirm(ctx context.Context) error {
+	if !writeFence {
+		return nil
+	}
+	key, err := n.read(ctx, serversFolder+n.id.String())
+	if err != nil {
+		return err
+	} else if key == nil {
+		return n.end(errLeaseLost)
+	}
+	return nil
+}
+
+// keepLease renews the lease. While that fails calls wait, since etcd may only
+// be electing a leader; a lease time later the incarnation ends.
+func (n *Node) keepLease() {
+	var expected int64 // a revision that the view should have reached by now
+	for pause := n.leaseTime / renewals; sleep(n.ctx, pause); {
+		changed, err := n.renew()
+		pause = retryPause
+		switch {
+		case err == nil:
+			n.checkWatch(expected)
+			pause, expected = n.leaseTime/renewals, changed
+		case !readFence:
+		case errors.Is(err, errLeaseLost) || errors.Is(err, rpctypes.ErrLeaseNotFound):
+			_ = n.end(errLeaseLost)
+		case int64(uptime()-n.leaseTime) > n.deadline.Load():
+			_ = n.end(fmt.Errorf("etcd does not answer: %w", err))
+		}
+	}
+}
+
+// renew returns the revision of the cluster's last change.
+func (n *Node) renew() (changed int64, err error) {
+	ctx, cancel := context.WithTimeout(n.ctx, n.leaseTime/3)
+	defer cancel()
+	sent := uptime()
+	if _, err := n.client.KeepAliveOnce(ctx, n.lease); err != nil {
+		return 0, err
+	}
+	// A leader that has lost its quorum still renews leases, but answers no linearizable read.
+	response, err := n.client.Txn(ctx).If(n.isAlive(n.id)).Then(n.get(changedKey)).Commit()
+	if err != nil {
+		return 0, err
+	} else if !response.Succeeded {
+		return 0, errLeaseLost
+	}
+	n.extendLease(sent)
+	for _, pair := range response.Responses[0].GetResponseRange().Kvs {
+		changed = pair.ModRevision
+	}
+	return changed, nil
+}
+
+// checkWatch starts the watch anew if it has delivered nothing since the last check although it should have.
+func (n *Node) checkWatch(expected int64) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.view.revision < expected && n.view.revision == n.watched {
+		n.breakWatch()
+	}
+	n.watched = n.view.revision
+}
+
+// probeStore ends the incarnation if a store has not answered for a lease time,
+// so that servers which can reach it take over.
+func (n *Node) probeStore(m marker) {
+	answered := uptime()
+	for sleep(n.ctx, n.leaseTime/renewals) {
+		// A process that was paused gets one whole attempt.
+		ctx, cancel := context.WithTimeout(n.ctx, max(answered+n.leaseTime-uptime(), n.leaseTime/2))
+		_, err := m.read(ctx)
+		cancel()
+		if err == nil {
+			answered = uptime()
+		} else if readFence && uptime()-answered >= n.leaseTime {
+			_ = n.end(fmt.Errorf("%s does not answer: %w", m.role, err))
+		}
+	}
+}
+
+// revoke ends a lease that is no longer relied on, so that nobody has to wait for it.
+func (c *Cluster) revoke(lease etcd.LeaseID) {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	_, _ = c.client.Revoke(ctx, lease) // or else it runs out
+}
