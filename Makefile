@@ -77,6 +77,12 @@ bench-%: stele
 	@go -C bench build -o $(TOOLS)/$*bench ./$*
 	@$(TOOLS)/$*bench -stele $(TOOLS)/stele $(BENCHFLAGS)
 
+bench-scaling: $(TOOLS)/worker
+
+.PHONY: $(TOOLS)/worker
+$(TOOLS)/worker:
+	@go build -o $@ ./examples/worker
+
 # iceberg-go is a module apart, because it takes minutes to compile.
 bench-colmeta: stele $(TOOLS)/duckdb
 	@go -C bench/colmeta/iceberg build -o $(TOOLS)/icebergbench .
