@@ -3,6 +3,7 @@ package main
 import (
 	"flag"
 	"fmt"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -92,11 +93,16 @@ func (c *configFile) locate(err error) error {
 		return nil
 	}
 	mentions := func(word string) bool {
-		return word != "" && regexp.MustCompile(`(^|[\s"'(])`+regexp.QuoteMeta(word)+`($|[\s"'),:;])`).MatchString(err.Error())
+		found, _ := regexp.MatchString(`(^|[\s"'(])`+regexp.QuoteMeta(word)+`($|[\s"'),:;])`, err.Error())
+		return found && word != ""
 	}
 	for _, clue := range []func(appliedSetting) string{
 		func(s appliedSetting) string { return s.value.Text() },
 		func(s appliedSetting) string { return "--" + s.flag },
+		func(s appliedSetting) string {
+			path, _ := filepath.Abs(s.value.Text())
+			return path
+		},
 	} {
 		for _, setting := range c.applied {
 			if mentions(clue(setting)) {

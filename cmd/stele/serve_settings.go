@@ -82,6 +82,8 @@ func (s *serveSettings) check(flags *flag.FlagSet) error {
 		return fmt.Errorf("serve takes only flags, not %q", flags.Arg(0))
 	case s.data == "":
 		return errors.New("--data is empty")
+	case s.memory < stele.MinMemory:
+		return fmt.Errorf("--memory is below the minimum of %s", humanize.IBytes(stele.MinMemory))
 	case s.drainTime <= 0:
 		return errors.New("--drain-time must be above zero")
 	}

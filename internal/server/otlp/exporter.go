@@ -51,7 +51,7 @@ type Exporter struct {
 func New(endpoint string, log *slog.Logger) (*Exporter, error) {
 	base, err := url.Parse(endpoint)
 	if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {
-		return nil, errors.New("the OpenTelemetry endpoint must be a URL such as http://localhost:4318")
+		return nil, errors.New("the OpenTelemetry endpoint (--otlp-endpoint) must be a URL such as http://localhost:4318")
 	}
 	if !strings.HasSuffix(base.Path, "/v1/traces") {
 		base = base.JoinPath("v1/traces")
