@@ -90,7 +90,10 @@ func (m *mappedFile) Truncate(size int64) error {
 }
 
 func (m *mappedFile) ReadAt(p []byte, off int64) (int, error) {
-	if off < m.size && off+int64(len(p)) <= m.size && m.isCacheScarce(off) {
+	if m.isSampled(off) {
+		defer m.sample(off, m.isResident)()
+	}
+	if scarcity.Load() > 0 && off+int64(len(p)) <= m.size {
 		return m.osFile.ReadAt(p, off)
 	}
 	n, err := guardedCopy(p, m.data[min(off, m.size):m.size])

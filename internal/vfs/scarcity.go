@@ -16,26 +16,19 @@ const (
 // scarcity is above zero while the page cache, which all files share, is too small.
 var scarcity atomic.Int32
 
-// isCacheScarce is asked before each read, whose offset lies within the file.
-func (m *mappedFile) isCacheScarce(offset int64) bool {
-	if uint64(offset+m.size)*0x9e3779b97f4a7c15>>(64-sampleBits) == 0 {
-		m.sample(offset, m.isResident)
-	}
-	return scarcity.Load() > 0
+func (m *mappedFile) isSampled(offset int64) bool {
+	return offset < m.size && uint64(offset+m.size)*0x9e3779b97f4a7c15>>(64-sampleBits) == 0
 }
 
-func (m *mappedFile) sample(offset int64, isResident func(offset int64) bool) {
-	witness := m.witness.Load()
-	switch {
-	case isResident(offset):
+// sample goes before a read. What it returns goes after, when the page is sure to have been in memory.
+func (m *mappedFile) sample(offset int64, isResident func(offset int64) bool) (done func()) {
+	if isResident(offset) {
 		if scarcity.Load() > 0 {
 			scarcity.Add(-1)
 		}
-	case witness != 0 && !isResident(witness):
+	} else if witness := m.witness.Load(); witness != 0 && !isResident(witness) {
 		scarcity.Store(scarcityMemory)
-		witness = 0
+		m.witness.Store(0)
 	}
-	if witness == 0 {
-		m.witness.Store(offset)
-	}
+	return func() { m.witness.CompareAndSwap(0, offset) }
 }

@@ -14,7 +14,7 @@ func TestOnlyAMissAfterAnEvictionMeansScarcity(t *testing.T) {
 	var m mappedFile
 	cached := map[int64]bool{}
 	read := func(offset int64) bool {
-		m.sample(offset, func(offset int64) bool { return cached[offset] })
+		m.sample(offset, func(offset int64) bool { return cached[offset] })()
 		cached[offset] = true
 		return scarcity.Load() > 0
 	}
