@@ -45,7 +45,7 @@ type cursor struct {
 	ctx      context.Context
 	snapshot *Snapshot    // may be nil
 	closed   *atomic.Bool // the DB's
-	// lead, if set, is the top source, and alone decides the keys below limit.
+	// lead, if set, is the top source, and alone decides the keys before limit, in the direction of travel.
 	lead  *source
 	limit []byte
 	floor Version // of the range delete that covers them
@@ -241,11 +241,28 @@ func (it *Iter) turnForward() bool {
 
 // Prev moves to the previous key.
 func (it *Iter) Prev() bool {
+	c := it.c
+	if !it.valid || !c.backward || c.closed.Load() {
+		return it.turnBack()
+	}
+	s := c.lead
+	if s == nil || !s.table.StepBack() {
+		return it.settle(c.advance())
+	}
+	e := &s.table.Entry
+	if e.Kind != base.KindSet || e.Version > c.at || e.Version < c.floor || len(c.limit) > 0 && bytes.Compare(e.Key, c.limit) <= 0 {
+		c.place(0, true)
+		return it.settle(true)
+	}
+	it.key, it.value, it.unloaded = e.Key, e.Value, false
+	return true
+}
+
+// turnBack is Prev for an iterator that is not already moving that way.
+func (it *Iter) turnBack() bool {
 	switch {
 	case !it.usable():
 		return false
-	case it.valid && it.c.backward:
-		return it.settle(it.c.advance())
 	case it.valid:
 		return it.SeekLT(it.key)
 	default:
@@ -291,7 +308,7 @@ func (it *Iter) settle(ok bool) bool {
 		it.key, it.value, it.valid, it.unloaded = top.entry.Key, top.entry.Value, true, top.entry.Kind == base.KindLarge
 		if it.unloaded {
 			c.resolver.value, c.resolver.large = it.value, top.slice.table
-		} else if top.run != nil && !top.tied && !top.slice.isTrimmed() && !c.backward {
+		} else if top.run != nil && !top.tied && !top.slice.isTrimmed() {
 			c.follow(top)
 		}
 		return true
@@ -321,6 +338,10 @@ func (c *cursor) topIsLive() bool {
 
 // follow makes top the lead, up to the next key at which anything else changes.
 func (c *cursor) follow(top *source) {
+	if c.backward {
+		c.followBack(top)
+		return
+	}
 	limit := base.Span{Upper: c.upper}
 	if len(c.active) > 1 && limit.EndsAfter(c.active[1].entry.Key) {
 		limit.Upper = c.active[1].entry.Key
@@ -331,6 +352,22 @@ func (c *cursor) follow(top *source) {
 		}
 	}
 	c.lead, c.limit = top, limit.Upper
+}
+
+func (c *cursor) followBack(top *source) {
+	limit := base.Span{Lower: c.lower}
+	if len(c.active) > 1 {
+		limit = limit.Intersect(base.Span{Lower: c.active[1].entry.Key})
+		if len(limit.Lower) == 0 {
+			return // the empty key is another source's, and would mean no limit
+		}
+	}
+	for _, cover := range c.covers {
+		if limit = limit.Intersect(base.Span{Lower: cover.edge}); cover.version > 0 {
+			break
+		}
+	}
+	c.lead, c.limit = top, limit.Lower
 }
 
 func (c *cursor) findLive() bool {

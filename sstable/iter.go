@@ -207,6 +207,11 @@ func (it *Iter) Next() bool {
 // Otherwise it reports false and has not moved.
 func (it *Iter) Step() bool { return !it.hasOlder && it.next() }
 
+// StepBack is Step for Prev.
+func (it *Iter) StepBack() bool {
+	return it.section.Keys == it.section.Entries && it.prev()
+}
+
 // skipVersions is Next for a key with older versions, which may fill many blocks.
 func (it *Iter) skipVersions() bool {
 	for it.hasOlder {
