@@ -3,6 +3,7 @@ package sstable
 import (
 	"encoding/binary"
 	"io"
+	"slices"
 
 	"github.com/klauspost/compress/s2"
 
@@ -104,6 +105,12 @@ func (r *ValueReader) Load(v *Value, h Handle, window *Window) ([]byte, error) {
 		v.held.pin = pin
 		return row.Value, nil
 	}
+	if r.mayBeInPieces(h) {
+		var whole bool
+		if v.held.private, whole = r.joinPieces(v.held.private, h); whole {
+			return slices.Clip(v.held.private), nil
+		}
+	}
 	p, err := window.payload(&r.File, h)
 	if err != nil {
 		return nil, err
@@ -120,7 +127,11 @@ func (r *ValueReader) Load(v *Value, h Handle, window *Window) ([]byte, error) {
 		return nil, err
 	}
 	value := v.held.data[:size:size]
-	if r.Cache.WantsRow(&key, size, cache.Reader{Scanning: v.loads > longScan}) {
+	switch {
+	case !r.Cache.WantsRow(&key, size, cache.Reader{Scanning: v.loads > longScan}):
+	case size > r.Cache.MaxRowValue() && r.mayBeInPieces(h):
+		r.putPieces(value, h)
+	default:
 		r.Cache.PutRow(&key, cache.Row{Value: value})
 	}
 	return value, nil

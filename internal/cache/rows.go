@@ -134,6 +134,9 @@ func (c *Cache) WantsRow(k *RowKey, size int, r Reader) bool {
 	return false
 }
 
+// MaxRowValue is the size of value, under a short key, of which four fill a segment.
+func (c *Cache) MaxRowValue() int { return 1<<c.shift/4 - 2*lineSize }
+
 // PutRow adds a copy of row if there is room.
 func (c *Cache) PutRow(k *RowKey, row Row) {
 	space := c.Reserve(rowHeaderSize + len(k.key) + len(row.Value))
