@@ -30,7 +30,7 @@ func (db *DB) Attach(groups []*manifest.Group, tail *Tail) error {
 		return err
 	}
 	defer db.files.startWriting()()
-	a := &arrival{db: db, generation: db.newGeneration(), byOldID: map[oplog.TreeID]arrivingTree{}}
+	a := &arrival{db: db, generation: db.newGeneration(), byID: map[oplog.TreeID]arrivingTree{}}
 	defer a.release()
 	e := &treeEdit{moved: make([]string, 0, len(groups)), movement: manifest.Attached}
 	for _, g := range groups {
@@ -59,7 +59,7 @@ func (db *DB) Attach(groups []*manifest.Group, tail *Tail) error {
 type arrival struct {
 	db         *DB
 	trees      []*Tree
-	byOldID    map[oplog.TreeID]arrivingTree
+	byID       map[oplog.TreeID]arrivingTree
 	generation *generation // its lastVersion is the highest that is known so far
 }
 
@@ -82,7 +82,7 @@ func (a *arrival) add(g *manifest.Group) error {
 		}
 		t := a.db.newTree(state, rules, g.Name)
 		if a.trees = append(a.trees, t); g.Log != 0 {
-			a.byOldID[state.ID] = arrivingTree{Tree: t, flushed: g.Flushed}
+			a.byID[state.ID] = arrivingTree{Tree: t, flushed: g.Flushed}
 		}
 	}
 	return nil
@@ -93,7 +93,7 @@ func (a *arrival) replay(tail *Tail) error {
 	err := tail.Read(func(payload []byte) error {
 		ops := oplog.NewReader(payload)
 		for ops.Version > last && ops.Next() {
-			if t := a.byOldID[ops.Tree]; t.Tree != nil && ops.Version > t.flushed {
+			if t := a.byID[ops.Tree]; t.Tree != nil && ops.Version > t.flushed {
 				if t.memtable == nil {
 					t.memtable = g.newMemtable(t.Tree)
 				}

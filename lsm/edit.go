@@ -277,7 +277,11 @@ func (db *DB) checkNames(e *treeEdit) error {
 func (db *DB) install(e *treeEdit) ([]*Tree, error) {
 	edit := manifest.Edit{Progress: db.progress}
 	for _, c := range e.added {
-		c.state.ID = edit.NextTree
+		if e.moved != nil {
+			continue
+		} else if c.state.ID = edit.NextTree; db.shared != nil {
+			c.state.ID = db.shared.treeID(edit.NextTree)
+		}
 		edit.NextTree++
 	}
 	for _, c := range slices.Concat(e.added, e.changed) {

@@ -11,6 +11,8 @@ import (
 	"github.com/stele/stele/internal/base"
 	"github.com/stele/stele/internal/filestore"
 	"github.com/stele/stele/internal/manifest"
+	"github.com/stele/stele/internal/oplog"
+	"github.com/stele/stele/sstable"
 	"github.com/stele/stele/wal"
 )
 
@@ -122,6 +124,14 @@ func (*sharedState) Sync() error              { return nil }
 func (*sharedState) Truncate(wal.Start) error { return nil }
 func (*sharedState) Size() int64              { return 0 }
 func (*sharedState) Close()                   {}
+
+// treeID returns the id of the nth tree that this incarnation makes. A tree keeps
+// it on every server, so it is drawn from a range too wide for two to meet, far
+// above those of one machine and exact in JSON.
+func (s *sharedState) treeID(n oplog.TreeID) oplog.TreeID {
+	const least = 1 << 51
+	return oplog.TreeID(least + sstable.Hash(fmt.Appendf(nil, "%d/%d", s.Incarnation, n))%(2*least))
+}
 
 // isLong reports whether the log of g would make a failover slow.
 func (s *sharedState) isLong(g *generation) bool {

@@ -15,7 +15,6 @@ import (
 type Group struct {
 	Name string `json:"name"`
 	// Log is the incarnation whose log may hold more of its commits, or zero.
-	// The trees' ids are those of that log.
 	Log uint64 `json:"log,omitempty"`
 	// Flushed is the version up to which that log's commits are in the files.
 	Flushed base.Version `json:"flushed,omitempty"`
