@@ -46,6 +46,6 @@ func (o Options) workers() (*worker.Pool, error) {
 	return worker.New(o.Services, o.Logger)
 }
 
-func (db *DB) startWorkers(addr net.Addr) {
-	db.workers.Start(worker.Server{Addr: addr, TLS: db.policy.TLS() != nil, Tokens: db.policy.NeedsTokens()})
+func (p *process) startWorkers(addr net.Addr) {
+	p.workers.Start(worker.Server{Addr: addr, TLS: p.policy.TLS() != nil, Tokens: p.policy.NeedsTokens()})
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/stele/stele/colmeta"
 	"github.com/stele/stele/datastore"
 	"github.com/stele/stele/datastore/transfer"
+	"github.com/stele/stele/internal/cluster"
 	"github.com/stele/stele/internal/server"
 	"github.com/stele/stele/internal/server/access"
 	"github.com/stele/stele/internal/server/otlp"
@@ -57,7 +58,7 @@ type Options struct {
 	// TransferDir is the one folder in which Datastore's admin API may import and
 	// export files. Without it those calls are refused.
 	TransferDir string
-	// Services are the workers that take App Engine tasks. They start with the first call of Serve.
+	// Services are the workers that take App Engine tasks. Their commands start with the first call of Serve.
 	Services []Service
 	// Access says who may call the listeners given to Serve.
 	Access Access
@@ -83,27 +84,49 @@ func Kinds() map[string]lsm.Kind {
 
 // DB is an open data directory. It is safe for concurrent use.
 type DB struct {
+	process
 	engine    *lsm.DB
 	bigtable  *tablet.Store
 	datastore *datastore.Store
 	colmeta   *colmeta.Catalog
-	workers   *worker.Pool
-	policy    *access.Policy
 	server    lazyServer
 	notice    notice
-	close     func() error
+	// closeLayers closes the layers and then the engine.
+	closeLayers, close func() error
+}
+
+// process is what outlasts the incarnations of a server in a cluster.
+type process struct {
+	workers          *worker.Pool
+	policy           *access.Policy
+	datastoreOptions datastore.Options
+}
+
+func (o Options) withDefaults() Options {
+	o.Memory, o.DrainTime, o.Logger = cmp.Or(o.Memory, DefaultMemory), cmp.Or(o.DrainTime, DefaultDrainTime), cmp.Or(o.Logger, slog.Default())
+	return o
+}
+
+// prepare checks the options and reads their files. It starts nothing.
+func (p *process) prepare(opts Options) (err error) {
+	if p.datastoreOptions, err = opts.forDatastore(); err != nil {
+		return err
+	}
+	if _, err = opts.exporter(); err != nil {
+		return err
+	}
+	if p.workers, err = opts.workers(); err != nil {
+		return err
+	}
+	p.policy, err = access.Load(access.Options(opts.Access))
+	return err
 }
 
 // Open opens the data in dir, creating it if there is none. If another process
 // has it open, Open waits briefly and then fails with [lsm.ErrLocked].
 func Open(dir string, opts Options) (*DB, error) {
-	opts.Memory = cmp.Or(opts.Memory, DefaultMemory)
-	opts.Logger = cmp.Or(opts.Logger, slog.Default())
+	opts = opts.withDefaults()
 	engineOptions, err := opts.forEngine()
-	if err != nil {
-		return nil, err
-	}
-	datastoreOptions, err := opts.forDatastore()
 	if err != nil {
 		return nil, err
 	}
@@ -112,39 +135,54 @@ func Open(dir string, opts Options) (*DB, error) {
 			return nil, err
 		}
 	}
-	exporter, err := opts.exporter()
-	if err != nil {
-		return nil, err
-	}
 	db := &DB{}
-	if db.workers, err = opts.workers(); err != nil {
-		return nil, err
-	}
-	if db.policy, err = access.Load(access.Options(opts.Access)); err != nil {
+	if err := db.prepare(opts); err != nil {
 		return nil, err
 	}
 	if db.engine, err = openWhenFree(dir, engineOptions); err != nil {
 		return nil, err
-	}
-	db.colmeta = colmeta.Open(db.engine, colmeta.Options{CacheSize: opts.Memory / statisticsShare})
-	if db.bigtable, err = tablet.Open(db.engine, tablet.Options{SplitSize: opts.SplitSize, Logger: opts.Logger}); err != nil {
-		return nil, errors.Join(err, db.engine.Close())
-	}
-	if db.datastore, err = datastore.Open(db.engine, datastoreOptions); err != nil {
-		return nil, errors.Join(err, db.bigtable.Close(), db.engine.Close())
-	}
-	transfers, err := transfer.NewOperations(db.datastore, opts.TransferDir)
-	if err != nil {
-		return nil, errors.Join(err, db.datastore.Close(), db.bigtable.Close(), db.engine.Close())
 	}
 	spoolDir := os.TempDir()
 	if !opts.InMemory && !opts.ReadOnly {
 		spoolDir, db.notice.dir = dir, dir
 		db.notice.remove() // a server that was killed leaves one
 	}
+	if err := db.openLayers(opts, spoolDir, nil); err != nil {
+		return nil, err
+	}
+	db.close = sync.OnceValue(func() error {
+		db.workers.Close() // first, since they may call the server as they stop
+		db.server.close()
+		db.notice.withdraw()
+		return db.closeLayers()
+	})
+	db.workers.StartExternal()
+	return db, nil
+}
+
+// openLayers builds on db.engine, and closes that if it fails. The node is nil on one machine.
+func (db *DB) openLayers(opts Options, spoolDir string, node *cluster.Node) error {
+	exporter, err := opts.exporter()
+	if err != nil {
+		return errors.Join(err, db.engine.Close())
+	}
+	datastoreOptions := db.datastoreOptions
+	datastoreOptions.Shared = node != nil
+	db.colmeta = colmeta.Open(db.engine, colmeta.Options{CacheSize: opts.Memory / statisticsShare, Shared: node != nil})
+	if db.bigtable, err = tablet.Open(db.engine, tablet.Options{SplitSize: opts.SplitSize, Logger: opts.Logger}); err != nil {
+		return errors.Join(err, db.engine.Close())
+	}
+	if db.datastore, err = datastore.Open(db.engine, datastoreOptions); err != nil {
+		return errors.Join(err, db.bigtable.Close(), db.engine.Close())
+	}
+	transfers, err := transfer.NewOperations(db.datastore, opts.TransferDir)
+	if err != nil {
+		return errors.Join(err, db.datastore.Close(), db.bigtable.Close(), db.engine.Close())
+	}
 	db.server.config = server.Config{
 		Config:    rpc.Config{Memory: opts.Memory, SpoolDir: spoolDir, Logger: opts.Logger, NoTimelines: opts.NoTimelines, Exporter: exporter},
-		DrainTime: cmp.Or(opts.DrainTime, DefaultDrainTime),
+		DrainTime: opts.DrainTime,
+		Node:      node,
 		Access:    db.policy,
 		Engine:    db.engine,
 		Bigtable:  db.bigtable,
@@ -154,13 +192,10 @@ func Open(dir string, opts Options) (*DB, error) {
 		Emulator:  opts.Emulator,
 		Colmeta:   db.colmeta,
 	}
-	db.close = sync.OnceValue(func() error {
-		db.workers.Close() // first, since they may call the server as they stop
-		db.server.close()
-		db.notice.withdraw()
+	db.closeLayers = func() error {
 		return errors.Join(transfers.Close(), db.datastore.Close(), db.bigtable.Close(), db.engine.Close())
-	})
-	return db, nil
+	}
+	return nil
 }
 
 func (o Options) exporter() (*otlp.Exporter, error) {

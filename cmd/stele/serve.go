@@ -52,14 +52,7 @@ func serve(ctx context.Context, settings serveSettings, out io.Writer) (err erro
 	if err != nil {
 		return err
 	}
-	dir := settings.data
-	if dir == "" {
-		if dir, err = os.MkdirTemp("", "stele-emulator-"); err != nil {
-			return err
-		}
-		defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	}
-	db, err := stele.Open(dir, stele.Options{
+	opts := stele.Options{
 		Memory:         int64(settings.memory),
 		SplitSize:      int64(settings.splitSize),
 		IndexFile:      settings.indexFile,
@@ -72,17 +65,28 @@ func serve(ctx context.Context, settings serveSettings, out io.Writer) (err erro
 		NoTimelines:    settings.noTimelines,
 		OTLPEndpoint:   settings.otlpEndpoint,
 		Logger:         settings.log.logger(),
-	})
+	}
+	dir := settings.data
+	var db servable
+	var listener *net.TCPListener
+	if settings.member.isGiven() {
+		dir = "cluster " + settings.member.name
+		db, listener, err = settings.member.join(ctx, addr, opts)
+	} else {
+		if dir == "" {
+			if dir, err = os.MkdirTemp("", "stele-emulator-"); err != nil {
+				return err
+			}
+			defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+		}
+		db, listener, err = openAndListen(dir, addr, opts)
+	}
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, db.Close()) }()
 	stele.TuneRuntime(int64(settings.memory))
 
-	listener, err := net.ListenTCP("tcp", addr)
-	if err != nil {
-		return err
-	}
 	hangUps := make(chan os.Signal, 1)
 	if settings.tokens != "" || settings.tlsCert != "" { // or else the signal ends the server, as when its terminal closes
 		signal.Notify(hangUps, syscall.SIGHUP)
@@ -104,4 +108,23 @@ func serve(ctx context.Context, settings serveSettings, out io.Writer) (err erro
 			return nil
 		}
 	}
+}
+
+// servable is a data directory, or a server of a cluster.
+type servable interface {
+	Serve(net.Listener) error
+	ReloadAccess()
+	Close() error
+}
+
+func openAndListen(dir string, addr *net.TCPAddr, opts stele.Options) (*stele.DB, *net.TCPListener, error) {
+	db, err := stele.Open(dir, opts)
+	if err != nil {
+		return nil, nil, err
+	}
+	listener, err := net.ListenTCP("tcp", addr)
+	if err != nil {
+		return nil, nil, errors.Join(err, db.Close())
+	}
+	return db, listener, nil
 }

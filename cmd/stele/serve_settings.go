@@ -34,6 +34,7 @@ type serveSettings struct {
 	noTimelines                        bool
 	otlpEndpoint                       string
 	drainTime                          time.Duration
+	member                             memberSettings
 	config                             configFile
 	log                                logSettings
 }
@@ -62,6 +63,7 @@ func (s *serveSettings) flags() *flag.FlagSet {
 	flags.TextVar(&s.log.level, "log-level", slog.LevelInfo, "log from `LEVEL` up: debug, which has every call, info, warn or error")
 	flags.BoolVar(&s.noTimelines, "no-timelines", false, "keep no record of single calls")
 	flags.StringVar(&s.otlpEndpoint, "otlp-endpoint", "", "send timelines to the OpenTelemetry collector at `URL`, such as http://localhost:4318")
+	s.member.add(flags)
 	flags.String("config", "", "read flags and worker services from the YAML `FILE`")
 	return flags
 }
@@ -96,7 +98,7 @@ func (s *serveSettings) check(flags *flag.FlagSet) error {
 	if s.emulator && !given["data"] {
 		s.data = ""
 	}
-	return nil
+	return s.member.check(given)
 }
 
 // listenAddress resolves the address once, so that what is checked is what is bound.

@@ -1,4 +1,4 @@
-//go:build !unfenced
+//go:build !nofence
 
 package cluster
 

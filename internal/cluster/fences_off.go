@@ -1,12 +1,15 @@
-//go:build unfenced
+//go:build nofence
 
 package cluster
 
-import "os"
+import (
+	"os"
+	"strings"
+)
 
 // The fault tests build with this tag to show that they fail without a fence.
-// The lease's clock would hide a missing write fence, so that takes both away.
+// Without the read fence a server also never notices that its lease is over.
 var (
-	readFence  = os.Getenv("STELE_UNFENCED") == ""
-	writeFence = os.Getenv("STELE_UNFENCED") != "write"
+	readFence  = !strings.Contains(os.Getenv("STELE_WITHOUT"), "read")
+	writeFence = !strings.Contains(os.Getenv("STELE_WITHOUT"), "write")
 )

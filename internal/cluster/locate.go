@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/stele/stele/internal/refuse"
+	"github.com/stele/stele/internal/trace"
 )
 
 // The errors of locating a group and of the fences.
@@ -141,6 +142,17 @@ type Place struct {
 	Epoch        uint64
 }
 
+// Places returns every live server, oldest first, without a pin.
+func (n *Node) Places() (places []Place) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, id := range n.view.serverIDs() {
+		server := n.view.servers[id].value
+		places = append(places, Place{Server: id, Addr: server.Addr, Secret: server.Secret})
+	}
+	return places
+}
+
 // Locate finds a group's owner, waiting while it moves or has none. Another
 // server may turn out to have given it up; see Refresh.
 func (n *Node) Locate(ctx context.Context, group string) (Place, error) {
@@ -195,11 +207,12 @@ func (n *Node) Claim(ctx context.Context, group string) (Place, error) {
 			return place, err
 		}
 		owner := n.chooseOwner(group)
+		waiting := trace.Begin(ctx, trace.Forward)
 		_, err = n.write(change{
 			[]etcd.Cmp{n.unchanged(groupsFolder+group, 0), n.isAlive(owner)},
 			[]etcd.Op{put(n.Cluster, groupsFolder+group, descriptor{Owner: owner, Epoch: 1, Claimed: true})},
 		})
-		if err != nil && !errors.Is(err, errConflict) {
+		if waiting.End(); err != nil && !errors.Is(err, errConflict) {
 			return Place{}, err
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	etcd "go.etcd.io/etcd/client/v3"
+
+	"github.com/stele/stele/internal/trace"
 )
 
 // These keep a transaction within etcd's default limits of 128 operations and 1.5 MiB.
@@ -182,6 +184,7 @@ func (n *Node) persist(ctx context.Context, request func(context.Context) error)
 
 // read is linearizable. It returns nil if the key is absent.
 func (n *Node) read(ctx context.Context, key string) (pair *mvccpb.KeyValue, err error) {
+	defer trace.Begin(ctx, trace.Forward).End()
 	err = n.persist(ctx, func(ctx context.Context) error {
 		response, err := n.client.Get(ctx, n.prefix+key)
 		if err == nil && len(response.Kvs) > 0 {

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	etcd "go.etcd.io/etcd/client/v3"
+
+	"github.com/stele/stele/internal/trace"
 )
 
 // retryPause follows a failed request to etcd or the store.
@@ -96,12 +98,15 @@ func (n *Node) notify() {
 
 // await returns once done, which is called with n.mu held, has returned true.
 func (n *Node) await(ctx context.Context, done func() bool) error {
-	for n.ctx.Err() == nil {
+	for waited := false; n.ctx.Err() == nil; waited = true {
 		n.mu.Lock()
 		changed, finished := n.changed, done()
 		n.mu.Unlock()
 		if finished {
 			return nil
+		} else if !waited {
+			// A call that waits must not keep its place from the transactions that it waits for.
+			defer trace.Begin(ctx, trace.Forward).End()
 		}
 		select {
 		case <-changed:

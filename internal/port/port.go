@@ -65,6 +65,11 @@ func NewHTTPServer(handler http.Handler, log *slog.Logger) *http.Server {
 
 // Serve accepts connections until ctx ends, and then returns nil. It closes the listener.
 func (p *Port) Serve(ctx context.Context, listener net.Listener) error {
+	return Accept(ctx, listener, p.log, func(conn net.Conn) { p.route(ctx, conn) })
+}
+
+// Accept is Serve for those who handle each connection themselves, in a goroutine of its own.
+func Accept(ctx context.Context, listener net.Listener, log *slog.Logger, handle func(net.Conn)) error {
 	defer listener.Close() //nolint:errcheck // nothing was written to it
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
 	for {
@@ -72,11 +77,11 @@ func (p *Port) Serve(ctx context.Context, listener net.Listener) error {
 		var passing interface{ Temporary() bool }
 		switch {
 		case err == nil:
-			go p.route(ctx, conn)
+			go handle(conn)
 		case ctx.Err() != nil:
 			return nil
 		case errors.As(err, &passing) && passing.Temporary():
-			p.log.Warn("a connection could not be accepted", "error", err)
+			log.Warn("a connection could not be accepted", "error", err)
 			time.Sleep(acceptPause)
 		default:
 			return err
@@ -175,6 +180,11 @@ type queue struct {
 }
 
 func newQueue() *queue { return &queue{conns: make(chan net.Conn), closed: make(chan struct{})} }
+
+// Relayed returns a listener for the connections that are sent to conns. Closing it leaves conns open.
+func Relayed(conns chan net.Conn) net.Listener {
+	return &queue{conns: conns, closed: make(chan struct{})}
+}
 
 func (q *queue) Accept() (net.Conn, error) {
 	select {

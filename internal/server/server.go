@@ -21,9 +21,11 @@ import (
 	"github.com/stele/stele/colmeta"
 	"github.com/stele/stele/datastore"
 	"github.com/stele/stele/datastore/transfer"
+	"github.com/stele/stele/internal/cluster"
 	"github.com/stele/stele/internal/port"
 	"github.com/stele/stele/internal/server/access"
 	"github.com/stele/stele/internal/server/console"
+	"github.com/stele/stele/internal/server/forward"
 	"github.com/stele/stele/internal/server/indexadmin"
 	"github.com/stele/stele/internal/server/otlp"
 	"github.com/stele/stele/internal/server/rpc"
@@ -52,6 +54,8 @@ type Config struct {
 	// Emulator adds POST /reset, and POST /shutdown, which makes Serve return.
 	Emulator bool
 	Colmeta  *colmeta.Catalog
+	// Node is nil on one machine.
+	Node *cluster.Node
 	// DrainTime is how long calls and transactions get to finish when the server closes.
 	DrainTime time.Duration
 }
@@ -61,6 +65,7 @@ type Server struct {
 	grpc   *rpc.Server
 	http   *http.Server
 	health *health.Server
+	router *forward.Router // nil on one machine
 
 	datastore *datastore.Store
 	drainTime time.Duration
@@ -78,10 +83,12 @@ type Server struct {
 // New returns a server that listens nowhere yet.
 func New(config Config) *Server {
 	config.Authorizer = config.Access
+	router := joinCluster(&config)
 	routes := http.NewServeMux()
 	s := &Server{
 		grpc:      rpc.NewServer(config.Config),
 		health:    health.NewServer(),
+		router:    router,
 		datastore: config.Datastore,
 		drainTime: config.DrainTime,
 		exporter:  config.Exporter,
@@ -92,7 +99,7 @@ func New(config Config) *Server {
 	s.closing, s.beginClose = context.WithCancel(context.Background())
 	registerBigtable(s.grpc, config.Bigtable)
 	registerDatastore(s.grpc, config.Datastore, config.Transfers)
-	operations{config.Bigtable, indexadmin.New(config.Datastore), transferOperations{config.Transfers}}.register(s.grpc)
+	operations{config.Bigtable, indexadmin.New(config.Datastore), transferOperations{config.Transfers}, router}.register(s.grpc)
 	s.routeREST()
 	s.routeStatus(config.Access)
 	s.routeObservers(config)
@@ -100,9 +107,10 @@ func New(config Config) *Server {
 		s.routeEmulator(config.Datastore)
 	}
 	registerBackup(s.grpc, config.Engine)
-	registerColmeta(routes, s.grpc, config)
+	s.routeColmeta(config.Colmeta)
 	console.Register(routes, console.Config{
 		Server: s.grpc, Memory: config.Memory, Engine: config.Engine, Bigtable: config.Bigtable, Datastore: config.Datastore, Colmeta: config.Colmeta,
+		Node: config.Node, Databases: s.databases,
 	})
 	for service := range s.grpc.GetServiceInfo() {
 		s.health.SetServingStatus(service, grpc_health_v1.HealthCheckResponse_SERVING)
@@ -130,8 +138,16 @@ func (s *Server) Dial() (*grpc.ClientConn, error) {
 	if s.closing.Err() != nil {
 		return nil, ErrClosed
 	}
+	return DialThrough(s.Pipe)
+}
+
+// Pipe returns the client's end of a new connection in process.
+func (s *Server) Pipe(ctx context.Context) (net.Conn, error) { return s.inProcess.DialContext(ctx) }
+
+// DialThrough is Dial for pipes that come from a function.
+func DialThrough(pipe func(context.Context) (net.Conn, error)) (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///localhost",
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return s.inProcess.DialContext(ctx) }),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return pipe(ctx) }),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 	)
@@ -139,10 +155,15 @@ func (s *Server) Dial() (*grpc.ClientConn, error) {
 
 // Close stops listening, lets calls and transactions finish for DrainTime, cancels
 // the rest, and returns when their handlers have.
-func (s *Server) Close() {
+func (s *Server) Close() { s.closeWithin(s.drainTime) }
+
+// Abort is Close with no time for calls to finish.
+func (s *Server) Abort() { s.closeWithin(0) }
+
+func (s *Server) closeWithin(drainTime time.Duration) {
 	s.beginClose()
 	s.health.Shutdown()
-	draining, cancel := context.WithTimeout(context.Background(), s.drainTime)
+	draining, cancel := context.WithTimeout(context.Background(), drainTime)
 	defer cancel()
 	defer context.AfterFunc(draining, s.grpc.Stop)()
 	// Connections stay as they are meanwhile, since a commit could not make a new one.
@@ -154,6 +175,9 @@ func (s *Server) Close() {
 	})
 	s.grpc.GracefulStop()
 	s.running.Wait()
+	if s.router != nil {
+		s.router.Peers.Close()
+	}
 	if s.exporter != nil {
 		s.exporter.Close()
 	}

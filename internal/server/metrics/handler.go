@@ -25,6 +25,7 @@ type Sources struct {
 	Engine           *lsm.DB
 	Workers          *worker.Pool
 	OpenTransactions func() int
+	Cluster          prometheus.CollectorFunc // nil on one machine
 }
 
 // Handler answers scrapes. It does nothing until the first.
@@ -33,6 +34,9 @@ func Handler(sources Sources) http.Handler {
 		registry := prometheus.NewRegistry()
 		registry.MustRegister(sources.Calls.total, sources.Calls.seconds, prometheus.CollectorFunc(sources.collect),
 			prometheus.CollectorFunc(sources.collectWorkers), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+		if sources.Cluster != nil {
+			registry.MustRegister(sources.Cluster)
+		}
 		return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handler().ServeHTTP(w, r) })
