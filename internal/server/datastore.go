@@ -13,6 +13,7 @@ import (
 	"github.com/stele/stele/datastore"
 	"github.com/stele/stele/datastore/transfer"
 	"github.com/stele/stele/internal/server/datatools"
+	"github.com/stele/stele/internal/server/gate"
 	"github.com/stele/stele/internal/server/indexadmin"
 	"github.com/stele/stele/internal/server/rpc"
 	"github.com/stele/stele/internal/server/writes"
@@ -81,14 +82,18 @@ type projectRequest[M any] interface {
 // database, so a named one comes in the header that the data calls are routed by.
 func inDatabase[M any, Req projectRequest[M], Resp proto.Message](serve func(context.Context, datastore.Database, Req) (Resp, error)) rpc.Handler {
 	return rpc.UnaryCall(func(call *rpc.Call, req Req) (Resp, error) {
-		database := datastore.Database{Project: req.GetProjectId()}
-		for parameter := range strings.SplitSeq(strings.Join(call.Header("x-goog-request-params"), "&"), "&") {
-			if id, ok := strings.CutPrefix(parameter, "database_id="); ok {
-				database.ID = id
-			}
-		}
-		return serve(call.Context(), database, req)
+		return serve(call.Context(), databaseOf(call, req.GetProjectId()), req)
 	})
+}
+
+func databaseOf(call *rpc.Call, project string) datastore.Database {
+	database := datastore.Database{Project: project}
+	for parameter := range strings.SplitSeq(gate.Parameters(call.Context()), "&") {
+		if id, ok := strings.CutPrefix(parameter, "database_id="); ok {
+			database.ID = id
+		}
+	}
+	return database
 }
 
 // routeDatastore adds the URLs of Google's REST API. They run the calls that gRPC does.

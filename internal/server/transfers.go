@@ -69,7 +69,7 @@ func (o operations) listAll(ctx context.Context, req *longrunningpb.ListOperatio
 	if token != "" && !strings.Contains(token, transfer.OperationMark) || req.GetFilter() != "" || size < 0 {
 		return o.list(ctx, req)
 	}
-	page, err := o.transfers.List(req.GetName())
+	page, err := o.listTransfers(ctx, req)
 	if err != nil {
 		return nil, err
 	}

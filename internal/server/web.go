@@ -13,6 +13,8 @@ import (
 // restRoot has only URLs that run a gRPC method, and so pass the gate as that method.
 const restRoot = "/v1/"
 
+const unguardedRoute = "unguarded route"
+
 func (s *Server) routeREST() {
 	rest := http.NewServeMux()
 	routeDatastore(rest, s.grpc)
@@ -25,7 +27,7 @@ func (s *Server) closeUnguarded() http.Handler {
 	for _, spec := range s.grpc.Specs() {
 		guarded[spec.Method] = true
 	}
-	closed := s.grpc.Guard(gate.Spec{Method: "unguarded route", Class: gate.Exempt}, nil, s.routes)
+	closed := s.grpc.Guard(gate.Spec{Method: unguardedRoute, Class: gate.Exempt}, nil, s.routes)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, pattern := s.routes.Handler(r); guarded[pattern] {
 			s.routes.ServeHTTP(w, r)
@@ -48,7 +50,7 @@ func (s *Server) routeStatus(policy *access.Policy) {
 // routeEmulator adds the URLs with which test harnesses control Google's emulator.
 func (s *Server) routeEmulator(store *datastore.Store) {
 	s.handle("POST /reset", gate.Admin, func(w http.ResponseWriter, r *http.Request) {
-		if err := store.Reset(r.Context()); err != nil {
+		if err := s.whileHoldingDatabases(r.Context(), func() error { return store.Reset(r.Context()) }); err != nil {
 			rpc.WriteError(w, r, err)
 			return
 		}

@@ -87,7 +87,7 @@ func post[Result, Request any](ctx context.Context, c *Client, path string, requ
 }
 
 func (c *Client) Tables() ([]string, error) {
-	all, err := call[tableList](c.ctx, c, tablesPath, nil)
+	all, err := call[TableList](c.ctx, c, tablesPath, nil)
 	return all.Tables, err
 }
 

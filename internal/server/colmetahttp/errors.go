@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"net/http"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/stele/stele/colmeta"
 )
 
@@ -48,13 +51,16 @@ func (e *statusError) Is(target error) bool {
 }
 
 func toStatus(err error) *statusError {
-	if status, ok := errors.AsType[*statusError](err); ok {
-		return status
+	if known, ok := errors.AsType[*statusError](err); ok {
+		return known
 	}
 	for _, s := range statuses {
 		if errors.Is(err, s.err) {
 			return &statusError{s.code, err.Error(), s.status}
 		}
+	}
+	if failure := status.Convert(err); failure.Code() == codes.Unavailable {
+		return &statusError{http.StatusServiceUnavailable, failure.Message(), "UNAVAILABLE"}
 	}
 	return &statusError{http.StatusInternalServerError, err.Error(), "INTERNAL"}
 }

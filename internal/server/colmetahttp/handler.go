@@ -11,6 +11,7 @@ import (
 	"iter"
 	"mime"
 	"net/http"
+	"net/url"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -28,7 +29,8 @@ const (
 	maxQueries = 16
 )
 
-type tableList struct {
+// TableList is the answer to a GET of all tables.
+type TableList struct {
 	Tables []string `json:"tables"`
 }
 
@@ -38,15 +40,27 @@ type history struct {
 
 type handler struct {
 	catalog          *colmeta.Catalog
+	list             Lister
 	commits, queries *semaphore.Weighted
 }
 
 // action answers a request about a table, or returns the error to answer with.
 type action func(w http.ResponseWriter, r *http.Request, table string) error
 
+// Lister returns the names of the tables in order, which in a cluster one catalog does not know.
+type Lister func(context.Context) ([]string, error)
+
+// URLOf returns the path of a table's description, or for "" that of the list.
+func URLOf(table string) *url.URL {
+	if table == "" {
+		return &url.URL{Path: tablesPath}
+	}
+	return &url.URL{Path: tablesPath + "/" + table, RawPath: tablePath(table)}
+}
+
 // Register adds the catalog's routes.
-func Register(routes interface{ Handle(string, http.Handler) }, catalog *colmeta.Catalog) {
-	h := handler{catalog, semaphore.NewWeighted(maxCommits), semaphore.NewWeighted(maxQueries)}
+func Register(routes interface{ Handle(string, http.Handler) }, catalog *colmeta.Catalog, list Lister) {
+	h := handler{catalog, list, semaphore.NewWeighted(maxCommits), semaphore.NewWeighted(maxQueries)}
 	routes.Handle("GET "+tablesPath, action(h.tables))
 	for suffix, get := range map[string]action{"": h.describe, "/schema": h.schema, "/history": h.history, "/files": h.files} {
 		routes.Handle("GET "+tablesPath+"/{table}"+suffix, get)
@@ -112,8 +126,9 @@ func unlessStarted(started bool, err error) error {
 	return err
 }
 
-func (h handler) tables(w http.ResponseWriter, _ *http.Request, _ string) error {
-	return answer(w, tableList{append([]string{}, h.catalog.Tables()...)}, nil)
+func (h handler) tables(w http.ResponseWriter, r *http.Request, _ string) error {
+	tables, err := h.list(r.Context())
+	return answer(w, TableList{append([]string{}, tables...)}, err)
 }
 
 // table describes the version that the URL names.

@@ -1,6 +1,7 @@
 package colmetahttp
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -30,7 +31,7 @@ func newRoutes(t testing.TB) *http.ServeMux {
 	t.Cleanup(func() { must(t, db.Close()) })
 	catalog := colmeta.Open(db, colmeta.Options{})
 	routes := http.NewServeMux()
-	Register(routes, catalog)
+	Register(routes, catalog, func(context.Context) ([]string, error) { return catalog.Tables(), nil })
 	return routes
 }
 

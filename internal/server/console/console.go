@@ -3,6 +3,7 @@
 package console
 
 import (
+	"context"
 	"embed"
 	"encoding/json"
 	"errors"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/stele/stele/colmeta"
 	"github.com/stele/stele/datastore"
+	"github.com/stele/stele/internal/cluster"
 	"github.com/stele/stele/internal/refuse"
 	"github.com/stele/stele/internal/server/admission"
 	"github.com/stele/stele/internal/server/gate"
@@ -46,6 +48,9 @@ type Config struct {
 	Bigtable  *tablet.Store
 	Datastore *datastore.Store
 	Colmeta   *colmeta.Catalog
+	// Node is nil on one machine. Databases lists those of all servers.
+	Node      *cluster.Node
+	Databases func(context.Context) ([]datastore.Database, error)
 }
 
 // Register adds the routes under /console/.
@@ -57,6 +62,7 @@ func Register(routes *http.ServeMux, c Config) {
 	add("", gate.Public, gate.Exempt, nil, serveFile)
 	add("api/projects", gate.Known, gate.Exempt, nil, answer(c.projects))
 	add("api/status", gate.Read, gate.Exempt, nil, answer(c.status))
+	add("api/cluster", gate.Read, gate.Exempt, nil, answer(c.cluster))
 	add("api/series", gate.Read, gate.Exempt, projectOf, answer(c.series))
 	add("api/calls", gate.Read, gate.Exempt, projectOf, answer(c.calls))
 	add("api/timeline", gate.Read, gate.Exempt, projectOf, answer(c.timeline))

@@ -26,7 +26,11 @@ func (c Config) projects(r *http.Request) ([]*project, error) {
 		}
 		return found[id]
 	}
-	for _, database := range c.Datastore.Databases() {
+	databases, err := c.Databases(r.Context())
+	if err != nil {
+		return nil, err
+	}
+	for _, database := range databases {
 		p := named(database.Project)
 		p.Databases = append(p.Databases, database.ID)
 	}

@@ -102,6 +102,14 @@ func (s *Stream) failure(err error) error {
 
 // Start is Open for a call with one request, which it sends.
 func (p *Peers) Start(ctx context.Context, to Peer, method string, req proto.Message) (*Stream, error) {
+	s, err := p.begin(ctx, to, method, req)
+	if err == nil {
+		_ = s.stream.CloseSend() // it never fails
+	}
+	return s, err
+}
+
+func (p *Peers) begin(ctx context.Context, to Peer, method string, req proto.Message) (*Stream, error) {
 	s, err := p.Open(ctx, to, method)
 	if err != nil {
 		return nil, err
@@ -110,8 +118,16 @@ func (p *Peers) Start(ctx context.Context, to Peer, method string, req proto.Mes
 		s.Close()
 		return nil, err
 	}
-	_ = s.stream.CloseSend() // it never fails
 	return s, nil
+}
+
+// Call returns the one response to a request.
+func Call[M any, Resp rpc.Message[M]](ctx context.Context, p *Peers, to Peer, method string, req proto.Message) (Resp, error) {
+	resp := Resp(new(M))
+	if err := Each(ctx, p, to, method, req, resp, func(Resp) error { return nil }); err != nil {
+		return nil, err
+	}
+	return resp, nil
 }
 
 // Each visits the responses to one request. It decodes them all into resp.

@@ -6,13 +6,16 @@ import (
 	"math"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
 
 	"github.com/stele/stele/internal/server/access"
 	"github.com/stele/stele/internal/server/gate"
@@ -28,13 +31,13 @@ const (
 )
 
 // passedOn are the caller's headers that the owner gets too.
-var passedOn = []string{"authorization", "x-goog-request-params", "bigtable-features", "traceparent", "x-cloud-trace-context"}
+var passedOn = []string{"authorization", "bigtable-features", "traceparent", "x-cloud-trace-context"}
 
 // Peer is one incarnation of another server.
 type Peer struct {
 	Addr, Secret string
-	// Alive ends with its lease, and so do the calls that wait for it.
-	Alive context.Context //nolint:containedctx // it is a lifetime, not a call's
+	// Departed closes when its lease ends, which ends the calls that wait for it.
+	Departed <-chan struct{}
 }
 
 // headers visits those of a call that is passed on.
@@ -43,21 +46,22 @@ func (p Peer) headers(ctx context.Context, set func(name, value string)) {
 	if access.IsInProcess(ctx) {
 		set(gate.InProcessHeader, "1")
 	}
+	if parameters := gate.Parameters(ctx); parameters != "" {
+		set(gate.ParametersHeader, strings.Map(printable, parameters))
+	}
 	for _, name := range passedOn {
-		if value := gate.Header(ctx, name); value != "" && isPrintable(value) {
-			set(name, value)
+		if value := gate.Header(ctx, name); value != "" {
+			set(name, strings.Map(printable, value))
 		}
 	}
 }
 
-// isPrintable is what gRPC asks of a header's value.
-func isPrintable(value string) bool {
-	for i := range len(value) {
-		if value[i] < ' ' || value[i] > '~' {
-			return false
-		}
+// printable replaces what gRPC allows in no header.
+func printable(r rune) rune {
+	if r < ' ' || r > '~' {
+		return '?'
 	}
-	return true
+	return r
 }
 
 // Peers is the connections to the other servers. It is safe for concurrent use.
@@ -71,10 +75,10 @@ type Peers struct {
 
 // link is the connections to one peer. Peers.mu guards conns.
 type link struct {
-	tls    *tls.Config // nil for cleartext
-	web    *http.Transport
-	conns  []*conn
-	forget func() bool
+	tls     *tls.Config // nil for cleartext
+	web     *http.Transport
+	conns   []*conn
+	dropped chan struct{}
 }
 
 type conn struct {
@@ -100,7 +104,7 @@ func (p *Peers) Close() {
 func (p *Peers) dropLocked(secret string) {
 	if l := p.links[secret]; l != nil {
 		delete(p.links, secret)
-		l.forget()
+		close(l.dropped)
 		l.web.CloseIdleConnections()
 		for _, c := range l.conns {
 			_ = c.Close() // it fails only the second time
@@ -109,23 +113,32 @@ func (p *Peers) dropLocked(secret string) {
 }
 
 func (p *Peers) linkLocked(to Peer) (*link, error) {
-	if p.closed || to.Alive.Err() != nil {
-		return nil, unreached{to.Addr, "it has left the cluster, or this one has"}
+	select {
+	case <-to.Departed:
+		return nil, unreached{to.Addr, "it has left the cluster"}
+	default:
+	}
+	if p.closed {
+		return nil, status.Error(codes.Unavailable, "nothing was changed: the server has stopped")
 	}
 	if l := p.links[to.Secret]; l != nil {
 		return l, nil
 	}
 	host, _, _ := net.SplitHostPort(to.Addr) // dialling reports a bad address
-	l := &link{tls: p.policy.PeerTLS(host)}
+	l := &link{tls: p.policy.PeerTLS(host), dropped: make(chan struct{})}
 	l.web = &http.Transport{
 		TLSClientConfig: l.tls, DialContext: (&net.Dialer{Timeout: dialTime}).DialContext, TLSHandshakeTimeout: dialTime,
 		MaxIdleConnsPerHost: callsPerConnection, IdleConnTimeout: time.Minute, DisableCompression: true, ExpectContinueTimeout: patience,
 	}
-	l.forget = context.AfterFunc(to.Alive, func() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.dropLocked(to.Secret)
-	})
+	go func() {
+		select {
+		case <-to.Departed:
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.dropLocked(to.Secret)
+		case <-l.dropped:
+		}
+	}()
 	p.links[to.Secret] = l
 	return l, nil
 }

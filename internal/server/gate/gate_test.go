@@ -17,6 +17,7 @@ import (
 type noHeaders struct{}
 
 func (noHeaders) First(string) string { return "" }
+func (noHeaders) All(string) []string { return nil }
 
 func newGate() *Gate { return New(Config{Logger: slog.New(slog.DiscardHandler)}) }
 

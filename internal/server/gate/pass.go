@@ -29,8 +29,11 @@ var ErrDraining = status.Error(codes.Unavailable, "nothing was changed: the serv
 
 var transactionSeed = maphash.MakeSeed()
 
-// Headers gives the first value of a header or of gRPC metadata, by its name in lower case.
-type Headers interface{ First(name string) string }
+// Headers gives the values of a header or of gRPC metadata, by its name in lower case.
+type Headers interface {
+	First(name string) string
+	All(name string) []string
+}
 
 // Request is what the gate needs to know of a request. It keeps none of this memory.
 type Request struct {

@@ -3,6 +3,7 @@ package gate
 import (
 	"context"
 	"crypto/subtle"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -15,6 +16,9 @@ const (
 	// InProcessHeader says that the caller is the sender's own process. It counts only beside a right PeerHeader.
 	InProcessHeader = "stele-in-process"
 )
+
+// ParametersHeader is that by which Google routes calls. It may name a database.
+const ParametersHeader = "x-goog-request-params"
 
 // ErrWrongOwner refuses a call before any of it has run. errors.Is knows it also after it has crossed the network.
 var ErrWrongOwner = status.Error(codes.Unavailable, "nothing was changed: the data is on another server")
@@ -54,6 +58,14 @@ func FromPeer(ctx context.Context) bool {
 func Header(ctx context.Context, name string) string {
 	if p, ok := ctx.Value(passKey{}).(*Pass); ok {
 		return p.headers.First(name)
+	}
+	return ""
+}
+
+// Parameters returns all of a call's ParametersHeader, which a client may send more than once.
+func Parameters(ctx context.Context) string {
+	if p, ok := ctx.Value(passKey{}).(*Pass); ok {
+		return strings.Join(p.headers.All(ParametersHeader), "&")
 	}
 	return ""
 }

@@ -45,6 +45,15 @@ func parseDatabase(name string) (database datastore.Database, ok bool) {
 	return database, ok && database.Project != "" && !strings.Contains(database.Project+database.ID, "/")
 }
 
+// DatabaseOf returns the database in the name of an operation, or of a list of them.
+func DatabaseOf(name string) datastore.Database {
+	if op, err := parseOperation(name); err == nil {
+		return op.database
+	}
+	database, _ := parseDatabase(name)
+	return database
+}
+
 func parseOperation(name string) (operation, error) {
 	owner, id := path.Split(name)
 	database, ok := parseDatabase(strings.TrimSuffix(owner, "/operations/"))

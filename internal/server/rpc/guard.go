@@ -76,8 +76,11 @@ func (h grpcHeaders) First(name string) string {
 	return ""
 }
 
+func (h grpcHeaders) All(name string) []string { return h[name] }
+
 type webHeaders http.Header
 
+func (h webHeaders) All(name string) []string { return http.Header(h).Values(name) }
 func (h webHeaders) First(name string) string { return http.Header(h).Get(name) }
 
 // RegisterService adds a service whose handlers read their own messages. A
@@ -102,6 +105,9 @@ func (s *Server) RegisterService(service *grpc.ServiceDesc, implementation any) 
 	}
 	for _, streaming := range service.Streams {
 		method, handler := s.Gate.Add(describe.Method(service.ServiceName, streaming.StreamName)), streaming.Handler
+		if s.config.Router != nil {
+			handler = s.config.Router.Stream(service.ServiceName, streaming)
+		}
 		streaming.Handler = func(implementation any, stream grpc.ServerStream) error {
 			call := &guardedStream{ServerStream: stream}
 			ctx, cancel := context.WithCancel(stream.Context())
@@ -151,6 +157,9 @@ func (s *guardedStream) RecvMsg(into any) error {
 // Guard puts an HTTP route behind the gate. With no projectOf it is for the whole server.
 func (s *Server) Guard(spec gate.Spec, projectOf func(*http.Request) string, handler http.Handler) http.Handler {
 	method := s.Gate.Add(spec)
+	if s.config.Router != nil {
+		handler = s.config.Router.Route(spec.Method, handler)
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		pass := new(gate.Pass)
 		answer := &guardedWriter{ResponseWriter: w, timeline: pass.Timeline()}

@@ -1,7 +1,9 @@
 package rpc
 
 import (
+	"cmp"
 	"encoding/json"
+	"io"
 	"mime"
 	"net/http"
 	"strconv"
@@ -143,4 +145,14 @@ func WriteError(w http.ResponseWriter, r *http.Request, err error) {
 	}
 	body, _ := json.Marshal(map[string]jsonError{"error": {httpStatus, message.Message, code.Code(message.Code).String()}})
 	_ = respond(w, httpStatus, jsonType, body)
+}
+
+// ReadError returns the status in a response that WriteError has written as JSON.
+func ReadError(resp *http.Response) error {
+	var body map[string]jsonError
+	if err := json.NewDecoder(io.LimitReader(resp.Body, smallMessage)).Decode(&body); err != nil {
+		return err
+	}
+	failure := body["error"]
+	return status.Error(cmp.Or(codes.Code(code.Code_value[failure.Status]), codes.Unknown), failure.Message)
 }

@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"context"
+	"net/http"
 	"strconv"
 
 	"google.golang.org/grpc"
@@ -19,6 +20,13 @@ const (
 	// SizeHeader announces a large first response, so that the peer can wait for the memory.
 	SizeHeader = "stele-size"
 )
+
+// Router wraps every handler as it is registered, so that a cluster can send a call elsewhere.
+type Router interface {
+	Call(method string, handler Handler) Handler
+	Stream(service string, desc grpc.StreamDesc) grpc.StreamHandler
+	Route(pattern string, handler http.Handler) http.Handler
+}
 
 // Fence reports whether what a call has read so far is still this server's to tell.
 type Fence func() error

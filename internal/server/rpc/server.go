@@ -47,6 +47,9 @@ type Config struct {
 	NoTimelines bool
 	Exporter    *otlp.Exporter
 	PeerSecret  string
+
+	// Router is nil on one machine.
+	Router Router
 }
 
 // Server is a gRPC server, whose calls [Server.ServeREST] runs too.
@@ -118,6 +121,8 @@ func (s *Server) Register(service protoreflect.ServiceDescriptor, handlers Handl
 			method.handler = func(*Call) error {
 				return status.Errorf(codes.Unimplemented, "Stele does not offer %s", described.FullName())
 			}
+		} else if s.config.Router != nil {
+			method.handler = s.config.Router.Call(method.Method.Method, method.handler)
 		}
 		s.methods[described.FullName()] = method
 		desc.Streams = append(desc.Streams, grpc.StreamDesc{

@@ -1,0 +1,85 @@
+package forward
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/stele/stele/internal/server/rpc"
+)
+
+// Streamed has the owner run a call whose messages are all BytesValues, and whose
+// first request names the target. Any further requests follow the first response.
+// A target is Repeatable only if its caller can take the responses twice.
+func (r *Router) Streamed(method string, desc grpc.StreamDesc, targetOf func(first []byte) (Target, error)) grpc.StreamHandler {
+	return func(implementation any, call grpc.ServerStream) error {
+		first := new(wrapperspb.BytesValue)
+		if err := call.RecvMsg(first); err != nil {
+			return err
+		}
+		target, err := targetOf(first.Value)
+		if err != nil {
+			return err
+		}
+		return r.routeOrRun(call.Context(), target, func() bool { return target.Repeatable },
+			func(ctx context.Context, fence rpc.Fence) error {
+				return desc.Handler(implementation, &fencedStream{call, ctx, fence, first})
+			},
+			func(to Peer) error { return r.Peers.splice(call, to, method, first, desc.ClientStreams) })
+	}
+}
+
+func (p *Peers) splice(call grpc.ServerStream, to Peer, method string, first *wrapperspb.BytesValue, hasMore bool) error {
+	open := p.Start
+	if hasMore {
+		open = p.begin
+	}
+	s, err := open(call.Context(), to, method, first)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	resp := new(wrapperspb.BytesValue)
+	return s.each(resp, func() error {
+		if hasMore { // only now is it certain that no other server will need them
+			hasMore = false
+			go s.sendRest(call)
+		}
+		return call.SendMsg(resp)
+	})
+}
+
+// sendRest ends with the call, at the latest.
+func (s *Stream) sendRest(call grpc.ServerStream) {
+	for req := new(wrapperspb.BytesValue); call.RecvMsg(req) == nil; {
+		if s.stream.SendMsg(req) != nil {
+			return
+		}
+	}
+	_ = s.stream.CloseSend() // it never fails
+}
+
+type fencedStream struct {
+	grpc.ServerStream
+	ctx   context.Context //nolint:containedctx // it is the stream's
+	fence rpc.Fence
+	first *wrapperspb.BytesValue // until the handler has had it
+}
+
+func (s *fencedStream) Context() context.Context { return s.ctx }
+
+func (s *fencedStream) RecvMsg(into any) error {
+	if s.first == nil {
+		return s.ServerStream.RecvMsg(into)
+	}
+	into.(*wrapperspb.BytesValue).Value, s.first = s.first.Value, nil
+	return nil
+}
+
+func (s *fencedStream) SendMsg(message any) error {
+	if err := s.fence(); err != nil {
+		return err
+	}
+	return s.ServerStream.SendMsg(message)
+}

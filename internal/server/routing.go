@@ -1,0 +1,236 @@
+package server
+
+import (
+	"cmp"
+	"encoding/json"
+	"net/http"
+	"strings"
+
+	"cloud.google.com/go/datastore/apiv1/datastorepb"
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/stele/stele/colmeta"
+	"github.com/stele/stele/datastore"
+	"github.com/stele/stele/datastore/transfer"
+	"github.com/stele/stele/internal/refuse"
+	"github.com/stele/stele/internal/server/describe"
+	"github.com/stele/stele/internal/server/forward"
+	"github.com/stele/stele/internal/server/indexadmin"
+	"github.com/stele/stele/internal/server/rpc"
+	"github.com/stele/stele/tablet"
+)
+
+// rule says where in a cluster some calls run. One without a function leaves them
+// where they arrive: they concern that server, or their handlers ask the others.
+type rule struct {
+	// names are a service's methods, or the ends of routes' patterns. "*" is all that no earlier rule has.
+	names  string
+	effect effect
+
+	call   func(*rpc.Call, proto.Message) forward.Target
+	stream func(first []byte) (forward.Target, error)
+	route  func(*http.Request) forward.Target
+}
+
+type effect uint8
+
+const (
+	changes effect = iota // what exists already
+	reads
+	creates // what it names, if need be
+	resumes // as creates, and running it again does no harm
+)
+
+func (e effect) on(t forward.Target) forward.Target {
+	t.Claims = t.Claims || e == creates || e == resumes
+	t.Repeatable = t.Repeatable || e == reads || e == resumes
+	return t
+}
+
+// rules are by service, or by the start of a route's pattern.
+var rules = map[string][]rule{
+	"google.datastore.v1.Datastore.": {
+		{names: "Lookup RunQuery RunAggregationQuery Rollback", effect: reads, call: byEntities},
+		{names: "BeginTransaction AllocateIds ReserveIds", effect: resumes, call: byEntities},
+		{names: "Commit", effect: creates, call: byEntities},
+	},
+	"google.datastore.admin.v1.DatastoreAdmin.": {
+		{names: "GetIndex ListIndexes", effect: reads, call: byAdminHeader},
+		{names: "CreateIndex DeleteIndex ImportEntities ExportEntities", effect: creates, call: byAdminHeader},
+	},
+	"google.longrunning.Operations.": {
+		{names: "GetOperation WaitOperation", effect: reads, call: byOperation},
+		{names: "CancelOperation DeleteOperation", effect: changes, call: byOperation},
+		{names: "ListOperations"},
+	},
+	"google.cloud.tasks.v2.CloudTasks.": {
+		{names: "ListQueues GetQueue ListTasks GetTask", effect: resumes, call: byQueues},
+		{names: "*", effect: creates, call: byQueues},
+	},
+	"stele.v1.DatastoreTransfer.": {
+		{names: "Export", effect: changes, stream: byJSON}, // what it has sent cannot be taken back
+		{names: "Import", effect: creates, stream: byJSON},
+	},
+	"stele.v1.DatastoreTools.": {
+		{names: "Statistics TTLPolicies CountExpired Jobs", effect: reads, stream: byJSON},
+		{names: "Map", effect: resumes, stream: byJSON},
+		{names: "SetTTL RemoveTTL Expire ForgetJob", effect: creates, stream: byJSON},
+	},
+	"GET /colmeta/v1/tables": {
+		{names: "/{table} /{table}/schema /{table}/history /{table}/files", effect: reads, route: byTablePath},
+		{names: "."},
+	},
+	"POST /colmeta/v1/tables/{table}/": {
+		{names: "plan stats dry-run explain", effect: reads, route: byTablePath},
+		{names: "commit", effect: creates, route: byTablePath},
+		{names: "expire drop", effect: changes, route: byTablePath},
+	},
+	"GET /console/": {
+		{names: "api/storage", effect: reads, route: byDatabaseQuery},
+		{names: "api/colmeta/tree api/colmeta/coverage", effect: reads, route: byTableQuery},
+		{names: ". api/projects api/cluster api/status api/series api/calls api/timeline api/tables api/table api/rows"},
+	},
+	"GET /":            {{names: "{$} whoami metrics debug/pprof/ debug/pprof/profile debug/pprof/trace"}},
+	"POST /":           {{names: "reset shutdown"}},
+	"/colmeta/v1/":     {{names: "."}},
+	unguardedRoute:     {{names: "."}},
+	"google.bigtable.": {{names: "*"}},
+	"stele.v1.Backup.": {{names: "ReadFiles"}},
+	"grpc.":            {{names: "*"}},
+}
+
+// ruleFor takes a [gate.Spec]'s Method. The name "." stands for nothing more.
+func ruleFor(method string) (rule, bool) {
+	for start, listed := range rules {
+		rest, matches := strings.CutPrefix(method, start)
+		for _, rule := range listed {
+			for name := range strings.FieldsSeq(rule.names) {
+				if matches && (name == "*" || name == cmp.Or(rest, ".")) {
+					return rule, true
+				}
+			}
+		}
+	}
+	return rule{}, false
+}
+
+// routing implements [rpc.Router]. It refuses a call without a rule, which would see only this server's data.
+type routing struct{ *forward.Router }
+
+func unrouted(method string) error { return refuse.Unsupported("a cluster does not offer %s", method) }
+
+func (r routing) Call(method string, handler rpc.Handler) rpc.Handler {
+	rule, found := ruleFor(method)
+	if !found {
+		return func(*rpc.Call) error { return unrouted(method) }
+	} else if rule.call == nil {
+		return handler
+	}
+	return r.Whole(handler, func(call *rpc.Call, req proto.Message) forward.Target { return rule.effect.on(rule.call(call, req)) })
+}
+
+func (r routing) Stream(service string, desc grpc.StreamDesc) grpc.StreamHandler {
+	method := service + "." + desc.StreamName
+	rule, found := ruleFor(method)
+	if !found {
+		return func(any, grpc.ServerStream) error { return unrouted(method) }
+	} else if rule.stream == nil {
+		return desc.Handler
+	}
+	return r.Streamed("/"+service+"/"+desc.StreamName, desc, func(first []byte) (forward.Target, error) {
+		target, err := rule.stream(first)
+		return rule.effect.on(target), err
+	})
+}
+
+func (r routing) Route(pattern string, handler http.Handler) http.Handler {
+	rule, found := ruleFor(pattern)
+	if !found {
+		return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) { rpc.WriteError(w, req, unrouted(pattern)) })
+	} else if rule.route == nil {
+		return handler
+	}
+	return r.Handle(handler, func(req *http.Request) forward.Target { return rule.effect.on(rule.route(req)) })
+}
+
+// databaseTarget and tableTarget leave a bad name to be refused here, so that it never reaches etcd.
+func databaseTarget(db datastore.Database) forward.Target {
+	if db.Check() != nil {
+		return forward.Target{}
+	}
+	return forward.Target{Group: datastore.GroupOf(db)}
+}
+
+func tableTarget(table string) forward.Target {
+	if colmeta.CheckName(table) != nil {
+		return forward.Target{}
+	}
+	return forward.Target{Group: colmeta.GroupPrefix + table}
+}
+
+var bigtableCatalog = forward.Target{Group: tablet.CatalogGroup, Claims: true}
+
+type entityRequest interface {
+	GetProjectId() string
+	GetDatabaseId() string
+}
+
+func byEntities(_ *rpc.Call, req proto.Message) forward.Target {
+	named := req.(entityRequest)
+	target := databaseTarget(datastore.Database{Project: named.GetProjectId(), ID: named.GetDatabaseId()})
+	var options *datastorepb.ReadOptions
+	if read, isRead := req.(interface {
+		GetReadOptions() *datastorepb.ReadOptions
+	}); isRead {
+		options = read.GetReadOptions()
+	}
+	target.Claims = options.GetNewTransaction() != nil
+	target.Continues = len(describe.Request(req).Transaction) > 0
+	return target
+}
+
+func byAdminHeader(call *rpc.Call, req proto.Message) forward.Target {
+	return databaseTarget(databaseOf(call, describe.Request(req).Project))
+}
+
+// byQueues knows that a project's queues move with its default database.
+func byQueues(_ *rpc.Call, req proto.Message) forward.Target {
+	return databaseTarget(datastore.Database{Project: describe.Request(req).Project})
+}
+
+func byOperation(_ *rpc.Call, req proto.Message) forward.Target {
+	switch name := req.(interface{ GetName() string }).GetName(); {
+	case !isDatastoreOperation(name):
+		return bigtableCatalog
+	case strings.Contains(name, transfer.OperationMark): // it stays with the server that ran it
+		return forward.Target{}
+	default:
+		return databaseTarget(indexadmin.DatabaseOf(name))
+	}
+}
+
+// byJSON takes a request that is a database or has one.
+func byJSON(first []byte) (forward.Target, error) {
+	var request struct {
+		Project, ID string
+		Database    datastore.Database
+	}
+	if err := json.Unmarshal(first, &request); err != nil {
+		return forward.Target{}, refuse.Invalid("%v", err)
+	}
+	if request.Project != "" && request.Database.Project != "" {
+		return forward.Target{}, refuse.Invalid("the request names two databases")
+	} else if request.Project != "" {
+		request.Database = datastore.Database{Project: request.Project, ID: request.ID}
+	}
+	return databaseTarget(request.Database), nil
+}
+
+func byTablePath(r *http.Request) forward.Target  { return tableTarget(r.PathValue("table")) }
+func byTableQuery(r *http.Request) forward.Target { return tableTarget(r.URL.Query().Get("table")) }
+
+func byDatabaseQuery(r *http.Request) forward.Target {
+	query := r.URL.Query()
+	return databaseTarget(datastore.Database{Project: query.Get("project"), ID: query.Get("database")})
+}
