@@ -17,12 +17,13 @@ CONDA := micromamba create -y -q --override-channels -c conda-forge -p
 FUZZTIME ?= 30s
 SOAKTIME ?= 10m
 CRASH_EFFORT ?= 4
+FAULT_ROUNDS ?= 8
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
 # The bench module links RocksDB once `make rocksdb` has installed it.
 BENCH_TAGS = $(if $(wildcard $(ROCKSDB)/include/rocksdb/c.h),rocksdb)
 
-.PHONY: dist test test-clients race crash damage soak lint cross fuzz bench bench-colmeta stele rocksdb test-programs
+.PHONY: dist test-release test test-clients race crash damage soak faults cluster lint cross fuzz bench bench-colmeta stele rocksdb test-programs
 
 # Some tests build the binary, whose changes the test cache does not see.
 test:
@@ -51,6 +52,15 @@ soak:
 	go test ./lsm -count=1 -v -timeout 0 -run 'TestOverloadStaysBounded' -lsm.soak $(SOAKTIME)
 	go test ./lsm -count=1 -v -run 'TestTheLargestBatch' -lsm.soak $(SOAKTIME)
 
+# Strikes clusters with every fault in random order, from a new seed each time; `make test` tries each once.
+faults: $(TOOLS)/etcd $(TOOLS)/seaweedfs
+	go test ./e2e/cluster -count=1 -v -timeout 0 -parallel 2 -run TestFaultAfterFault -rounds $(FAULT_ROUNDS) $(FAULTFLAGS)
+
+# Runs etcd, SeaweedFS and three servers on loopback until Ctrl-C.
+cluster: stele $(TOOLS)/etcd $(TOOLS)/seaweedfs
+	@go build -o $(TOOLS)/clusterdemo ./internal/cluster/demo
+	@$(TOOLS)/clusterdemo -stele $(TOOLS)/stele $(CLUSTERFLAGS)
+
 lint: $(LINT)
 	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "needs gofmt: $$unformatted"; exit 1; }
 	go vet ./...
@@ -72,10 +82,12 @@ bench:
 	@go -C bench build -tags '$(BENCH_TAGS)' -o $(TOOLS)/enginebench ./engine
 	@$(TOOLS)/enginebench $(BENCHFLAGS)
 
-# bench-bigtable, bench-datastore, bench-import and bench-overload.
+# bench-bigtable, bench-cluster, bench-datastore, bench-import and bench-overload.
 bench-%: stele
 	@go -C bench build -o $(TOOLS)/$*bench ./$*
 	@$(TOOLS)/$*bench -stele $(TOOLS)/stele $(BENCHFLAGS)
+
+bench-cluster: $(TOOLS)/etcd $(TOOLS)/seaweedfs
 
 bench-scaling: $(TOOLS)/worker
 
@@ -94,6 +106,9 @@ stele:
 
 dist:
 	packaging/dist dist $(PLATFORMS)
+
+test-release:
+	packaging/check
 
 rocksdb:
 	$(CONDA) $(ROCKSDB) rocksdb=$(ROCKSDB_VERSION)

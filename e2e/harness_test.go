@@ -1,9 +1,6 @@
 package e2e
 
 import (
-	"errors"
-	"fmt"
-	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,47 +9,25 @@ import (
 
 	"cloud.google.com/go/bigtable"
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/api/option"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/stele/stele/e2e/internal/harness"
 	"github.com/stele/stele/internal/daemon"
 )
 
-const family = "f"
+const family = harness.Family
 
 // programs is the folder of the binaries under test.
 var programs string
 
 func TestMain(m *testing.M) {
-	code, err := buildAndRun(m)
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		code = 1
-	}
-	os.Exit(code)
+	harness.Main(m, func(dir string) error {
+		programs = dir
+		return harness.Build(dir, "../cmd/stele", "../examples/folder", "../examples/worker")
+	})
 }
 
-func buildAndRun(m *testing.M) (code int, err error) {
-	if programs, err = os.MkdirTemp("", "stele-e2e-"); err != nil {
-		return 0, err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(programs)) }()
-	if out, err := exec.Command("go", "build", "-o", programs, "../cmd/stele", "../examples/folder").CombinedOutput(); err != nil {
-		return 0, fmt.Errorf("%w: %s", err, out)
-	}
-	if err := daemon.KeepClientsLocal(); err != nil {
-		return 0, err
-	}
-	return m.Run(), nil
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = harness.Must
 
 // together runs work for each of n callers.
 func together(t *testing.T, n int, work func(caller int) error) {
@@ -88,31 +63,18 @@ func start(t *testing.T, cmd *exec.Cmd, ready string) server {
 
 func (s server) dial(opts ...grpc.DialOption) *grpc.ClientConn {
 	s.t.Helper()
-	conn, err := grpc.NewClient(s.Addr, append(opts,
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
-		grpc.WithStaticStreamWindowSize(64<<10), // or the client would buffer for a slow reader
-	)...)
-	must(s.t, err)
-	s.t.Cleanup(func() { _ = conn.Close() })
-	return conn
+	return harness.Dial(s.t, s.Addr, opts...)
 }
 
 func (s server) create(name string) *bigtable.Table {
 	s.t.Helper()
-	admin, err := bigtable.NewAdminClient(s.t.Context(), "p", "i", option.WithGRPCConn(s.dial()))
-	must(s.t, err)
-	conf := &bigtable.TableConf{TableID: name, ColumnFamilies: map[string]bigtable.Family{family: {}}}
-	must(s.t, admin.CreateTableFromConf(s.t.Context(), conf))
+	harness.CreateTable(s.t, s.dial(), name)
 	return s.open(name)
 }
 
 func (s server) open(name string) *bigtable.Table {
 	s.t.Helper()
-	config := bigtable.ClientConfig{MetricsProvider: bigtable.NoopMetricsProvider{}}
-	client, err := bigtable.NewClientWithConfig(s.t.Context(), "p", "i", config, option.WithGRPCConn(s.dial()))
-	must(s.t, err)
-	return client.Open(name)
+	return harness.Bigtable(s.t, s.dial()).Open(name)
 }
 
 // client runs a program that finds the server as it would Google's emulator.

@@ -37,8 +37,8 @@ func compareNeighbours(ctx context.Context, c config) error {
 				if err != nil {
 					return err
 				}
-				medians[i] = append(medians[i], float64(percentile(latencies, 50).Microseconds()))
-				tails[i], rates[i] = append(tails[i], float64(percentile(latencies, 99).Microseconds())), append(rates[i], rate)
+				medians[i] = append(medians[i], float64(timing.Percentile(latencies, 50).Microseconds()))
+				tails[i], rates[i] = append(tails[i], float64(timing.Percentile(latencies, 99).Microseconds())), append(rates[i], rate)
 			}
 		}
 		fmt.Println("| The other project | Its calls/s | Median, µs | p99, µs | p99 over idle; target 3x |\n|---|--:|--:|--:|---|")

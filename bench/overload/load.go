@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -38,13 +37,6 @@ type outcomes struct {
 	latencies     []time.Duration // of the useful
 	refused, late int
 	err           error
-}
-
-func percentile(latencies []time.Duration, percent int) time.Duration {
-	if len(latencies) == 0 {
-		return 0
-	}
-	return slices.Sorted(slices.Values(latencies))[len(latencies)*percent/100].Round(time.Microsecond)
 }
 
 // offer starts calls at a rate, whatever becomes of them, until ctx ends or the

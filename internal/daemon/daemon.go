@@ -28,6 +28,7 @@ func Start(cmd *exec.Cmd, ready string) (*Process, error) {
 
 // StartGuarded is Start for a server that must not outlive this process, even if that is killed.
 func StartGuarded(cmd *exec.Cmd, ready string) (*Process, error) {
+	setApart(cmd)
 	return start(cmd, ready, true)
 }
 

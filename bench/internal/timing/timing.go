@@ -117,3 +117,11 @@ func (r Rates) Over(peer Rates) float64 {
 	}
 	return ratios.Median()
 }
+
+// Percentile is 0 if there are no latencies.
+func Percentile(latencies []time.Duration, percent int) time.Duration {
+	if len(latencies) == 0 {
+		return 0
+	}
+	return slices.Sorted(slices.Values(latencies))[len(latencies)*percent/100].Round(time.Microsecond)
+}
