@@ -1,4 +1,4 @@
-// Package metrics describes the server to Prometheus. No label holds a name that users choose.
+// Package metrics describes the server to Prometheus. No label holds a name that callers choose.
 package metrics
 
 import (

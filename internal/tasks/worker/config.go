@@ -68,7 +68,7 @@ func badSetting(key, format string, args ...any) error {
 // Check finds what would keep the service from running. The error is a
 // *scale.SettingError if one setting is to blame.
 func (c Config) Check() error {
-	c = c.withDefaults()
+	scaling := c.withDefaults().Scaling
 	switch {
 	case !serviceName.MatchString(c.Name):
 		return errors.New("a name has up to 63 lower-case letters, digits and inner hyphens")
@@ -83,9 +83,9 @@ func (c Config) Check() error {
 	case c.StopTimeout < 0:
 		return badSetting("stop-timeout", "must be above zero")
 	case c.URL != "":
-		return cmp.Or(c.checkURL(), c.Scaling.Check())
+		return cmp.Or(c.checkURL(), scaling.Check())
 	}
-	return cmp.Or(c.checkEnv(), c.checkCommand(), c.Scaling.Check())
+	return cmp.Or(c.checkEnv(), c.checkCommand(), scaling.Check())
 }
 
 func (c Config) checkURL() error {
@@ -93,7 +93,9 @@ func (c Config) checkURL() error {
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.User != nil || strings.ContainsAny(c.URL, "?#") {
 		return badSetting("url", "must look like http://HOST:PORT or https://HOST/PATH, with no user, query or fragment")
 	}
-	for key, given := range map[string]bool{"dir": c.Dir != "", "env": len(c.Env) > 0, "inherit-env": len(c.InheritEnv) > 0} {
+	for key, given := range map[string]bool{
+		"dir": c.Dir != "", "env": len(c.Env) > 0, "inherit-env": len(c.InheritEnv) > 0, "stop-timeout": c.StopTimeout != 0,
+	} {
 		if given {
 			return badSetting(key, "is for a command, and cannot go with url")
 		}

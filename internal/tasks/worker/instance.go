@@ -88,11 +88,11 @@ func (s *Service) run(in *instance, reason scale.Reason) {
 }
 
 func (s *Service) runCommand(in *instance, logger *slog.Logger) error {
-	port, err := claimPort()
+	port, release, err := claimPort()
 	if err != nil {
 		return fmt.Errorf("could not start: %w", err)
 	}
-	defer releasePort(port)
+	defer release()
 	p, err := startProcess(s.config, s.config.environment(*s.server, in.id, port), logger)
 	if err != nil {
 		return fmt.Errorf("could not start: %w", err)
@@ -121,7 +121,7 @@ func (s *Service) runCommand(in *instance, logger *slog.Logger) error {
 		err = p.wait()
 	}
 	lastOutput := p.kill()
-	if in.loading == 0 && !portIsFree(port) {
+	if in.loading == 0 && errors.Is(tryPort(port), syscall.EADDRINUSE) {
 		err = fmt.Errorf("%w, and another program has taken its port %d", err, port)
 	}
 	if lastOutput != "" {

@@ -50,6 +50,15 @@ func (p *Pool) Start(server Server) {
 	}
 }
 
+// StartExternal is Start for the services with a URL, which need no server.
+func (p *Pool) StartExternal() {
+	for _, s := range p.all() {
+		if s.config.URL != "" {
+			s.start(Server{})
+		}
+	}
+}
+
 // Service returns the one with a name. The empty name means DefaultService.
 func (p *Pool) Service(name string) (*Service, error) {
 	name = cmp.Or(name, DefaultService)

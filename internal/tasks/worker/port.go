@@ -5,7 +5,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"strconv"
-	"sync"
 )
 
 // Ports come from below the range that the system hands out by itself. Between our
@@ -15,34 +14,31 @@ const (
 	portCount = 10000
 )
 
-// claimed has the ports of this process's instances, which may not have bound them yet.
-var claimed sync.Map
-
-func claimPort() (int, error) {
+// claimPort finds a TCP port that is free. Until release it holds the UDP port of the
+// same number, which keeps every Stele on the machine from choosing it again.
+func claimPort() (port int, release func(), err error) {
 	offset := rand.IntN(portCount)
 	for i := range portCount {
-		port := firstPort + (offset+i)%portCount
-		if _, taken := claimed.LoadOrStore(port, true); taken {
+		port = firstPort + (offset+i)%portCount
+		var claim net.PacketConn
+		if claim, err = net.ListenPacket("udp", loopback(port)); err != nil {
 			continue
 		}
-		if portIsFree(port) {
-			return port, nil
+		release = func() { _ = claim.Close() }
+		if err = tryPort(port); err == nil {
+			return port, release, nil
 		}
-		releasePort(port)
+		release()
 	}
-	return 0, fmt.Errorf("no port from %d to %d is free on 127.0.0.1", firstPort, firstPort+portCount-1)
+	return 0, nil, fmt.Errorf("no port from %d to %d is free: %w", firstPort, firstPort+portCount-1, err)
 }
 
-func releasePort(port int) { claimed.Delete(port) }
-
-// portIsFree calls the port rather than bind it: a child that is forked meanwhile
-// would hold a copy of the listener until its exec, and the worker's bind would fail.
-func portIsFree(port int) bool {
-	conn, err := net.DialTimeout("tcp", loopback(port), lingerTime)
-	if err == nil {
-		_ = conn.Close()
+func tryPort(port int) error {
+	listener, err := net.Listen("tcp", loopback(port))
+	if err != nil {
+		return err
 	}
-	return refused(err)
+	return listener.Close()
 }
 
 func loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }

@@ -128,6 +128,19 @@ func TestTakenPortIsNamedAndLeft(t *testing.T) {
 	f.until("the message", func(Status) bool { return strings.Contains(f.log(), "another program has taken its port") })
 }
 
+func TestClaimedPortsDiffer(t *testing.T) {
+	claimed := map[int]bool{}
+	for range 200 {
+		port, release, err := claimPort()
+		must(t, err)
+		defer release()
+		if claimed[port] {
+			t.Fatal(port, "was claimed twice")
+		}
+		claimed[port] = true
+	}
+}
+
 func TestBrokenInstanceIsReplaced(t *testing.T) {
 	for path, want := range map[string]string{"/crash": "ended with exit status 3", "/deaf": "stopped listening"} {
 		t.Run(want, func(t *testing.T) {
@@ -193,14 +206,18 @@ func TestWatchdogKillsDescendants(t *testing.T) {
 			t.Parallel()
 			config := workerConfig(t, "stubborn", scale.Manual(1))
 			config.Command = []string{"sh", "-c", line, self(t)}
-			port, err := claimPort()
+			port, release, err := claimPort()
 			must(t, err)
+			defer release()
 			p, err := startProcess(config, config.environment(Server{}, "", port), slog.New(slog.DiscardHandler))
 			must(t, err)
 			defer p.kill()
-			eventually(t, "the worker to listen", func() bool { return !portIsFree(port) })
+			eventually(t, "the worker to listen", func() bool {
+				_, err := get(t.Context(), "http://"+loopback(port))
+				return err == nil
+			})
 			must(t, p.orders.Close())
-			eventually(t, "the worker to die", func() bool { return portIsFree(port) })
+			eventually(t, "the worker to die", func() bool { return tryPort(port) == nil })
 			<-p.exited
 		})
 	}

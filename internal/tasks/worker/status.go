@@ -66,6 +66,9 @@ func (s *Service) status() Status {
 		Warnings: append([]string{}, scale.Warnings(s.config.Scaling, load)...), Problem: s.problem, Instances: []InstanceStatus{},
 		Starts: s.starts, Failures: s.failures, Requests: s.requests, WaitedSeconds: s.waited.Seconds(), InstanceSeconds: s.instanceTime.Seconds(),
 	}
+	if s.server == nil {
+		status.Problem = "no instance starts until the server listens on a port"
+	}
 	for _, in := range s.instances {
 		age := now.Sub(in.started)
 		rate, latency := in.meter.read(age)
