@@ -27,6 +27,7 @@ import (
 	"github.com/stele/stele/internal/server/access"
 	"github.com/stele/stele/internal/server/otlp"
 	"github.com/stele/stele/internal/server/rpc"
+	"github.com/stele/stele/internal/server/tabletroute"
 	"github.com/stele/stele/internal/tasks/worker"
 	"github.com/stele/stele/lsm"
 	"github.com/stele/stele/tablet"
@@ -169,7 +170,7 @@ func (db *DB) openLayers(opts Options, spoolDir string, node *cluster.Node) erro
 	datastoreOptions := db.datastoreOptions
 	datastoreOptions.Shared = node != nil
 	db.colmeta = colmeta.Open(db.engine, colmeta.Options{CacheSize: opts.Memory / statisticsShare, Shared: node != nil})
-	if db.bigtable, err = tablet.Open(db.engine, tablet.Options{SplitSize: opts.SplitSize, Logger: opts.Logger}); err != nil {
+	if db.bigtable, err = tablet.Open(db.engine, tablet.Options{SplitSize: opts.SplitSize, Logger: opts.Logger, Cluster: tabletroute.Cluster(node)}); err != nil {
 		return errors.Join(err, db.engine.Close())
 	}
 	if db.datastore, err = datastore.Open(db.engine, datastoreOptions); err != nil {

@@ -9,62 +9,68 @@ import (
 
 	"github.com/stele/stele/internal/server/describe"
 	"github.com/stele/stele/internal/server/rpc"
+	"github.com/stele/stele/internal/server/tabletroute"
 	"github.com/stele/stele/internal/server/writes"
 	"github.com/stele/stele/tablet"
 )
 
-func registerBigtable(server *rpc.Server, store *tablet.Store) {
+// registerBigtable takes a nil router on one machine.
+func registerBigtable(server *rpc.Server, store *tablet.Store, router *tabletroute.Router) {
+	sample, mutateRows, mutateRow := store.SampleRowKeys, store.MutateRows, store.MutateRow
+	if router != nil {
+		sample, mutateRows, mutateRow = router.SampleRowKeys, router.MutateRows, router.MutateRow
+	}
 	server.Register(bigtablepb.File_google_bigtable_v2_bigtable_proto.Services().ByName("Bigtable"), rpc.Handlers{
-		"ReadRows":           readRows(store),
-		"SampleRowKeys":      rpc.Streaming(store.SampleRowKeys),
-		"MutateRows":         writes.MutateRows(store.MutateRows),
-		"MutateRow":          writes.MutateRow(store.MutateRow),
-		"CheckAndMutateRow":  readingWrite(store.CheckAndMutateRow),
-		"ReadModifyWriteRow": readingWrite(store.ReadModifyWriteRow),
+		"ReadRows":           readRows(store, router),
+		"SampleRowKeys":      rpc.Streaming(sample),
+		"MutateRows":         writes.MutateRows(mutateRows),
+		"MutateRow":          writes.MutateRow(mutateRow),
+		"CheckAndMutateRow":  readingWrite(router, store.CheckAndMutateRow),
+		"ReadModifyWriteRow": readingWrite(router, store.ReadModifyWriteRow),
 		"PingAndWarm":        rpc.Unary(store.PingAndWarm),
 	})
 	server.Register(adminpb.File_google_bigtable_admin_v2_bigtable_table_admin_proto.Services().ByName("BigtableTableAdmin"), rpc.Handlers{
-		"CreateTable":              rpc.Unary(store.CreateTable),
-		"ListTables":               rpc.Unary(store.ListTables),
-		"GetTable":                 rpc.Unary(store.GetTable),
-		"UpdateTable":              rpc.Unary(store.UpdateTable),
-		"DeleteTable":              rpc.Unary(store.DeleteTable),
-		"ModifyColumnFamilies":     rpc.Unary(store.ModifyColumnFamilies),
-		"DropRowRange":             rpc.Unary(store.DropRowRange),
-		"GenerateConsistencyToken": rpc.Unary(store.GenerateConsistencyToken),
-		"CheckConsistency":         rpc.Unary(store.CheckConsistency),
-		"CreateBackup":             rpc.Unary(store.CreateBackup),
-		"GetBackup":                rpc.Unary(store.GetBackup),
-		"UpdateBackup":             rpc.Unary(store.UpdateBackup),
-		"DeleteBackup":             rpc.Unary(store.DeleteBackup),
-		"ListBackups":              rpc.Unary(store.ListBackups),
-		"RestoreTable":             rpc.Unary(store.RestoreTable),
-		"CopyBackup":               rpc.Unary(store.CopyBackup),
+		"CreateTable":              tabletroute.Admin(router, store.CreateTable),
+		"ListTables":               tabletroute.Admin(router, store.ListTables),
+		"GetTable":                 tabletroute.Admin(router, store.GetTable),
+		"UpdateTable":              tabletroute.Admin(router, store.UpdateTable),
+		"DeleteTable":              tabletroute.Admin(router, store.DeleteTable),
+		"ModifyColumnFamilies":     tabletroute.Admin(router, store.ModifyColumnFamilies),
+		"DropRowRange":             tabletroute.Admin(router, store.DropRowRange),
+		"GenerateConsistencyToken": tabletroute.Admin(router, store.GenerateConsistencyToken),
+		"CheckConsistency":         tabletroute.Admin(router, store.CheckConsistency),
+		"CreateBackup":             tabletroute.Admin(router, store.CreateBackup),
+		"GetBackup":                tabletroute.Admin(router, store.GetBackup),
+		"UpdateBackup":             tabletroute.Admin(router, store.UpdateBackup),
+		"DeleteBackup":             tabletroute.Admin(router, store.DeleteBackup),
+		"ListBackups":              tabletroute.Admin(router, store.ListBackups),
+		"RestoreTable":             tabletroute.Admin(router, store.RestoreTable),
+		"CopyBackup":               tabletroute.Admin(router, store.CopyBackup),
 	})
 	server.Register(adminpb.File_google_bigtable_admin_v2_bigtable_instance_admin_proto.Services().ByName("BigtableInstanceAdmin"), rpc.Handlers{
-		"CreateInstance":        rpc.Unary(store.CreateInstance),
-		"GetInstance":           rpc.Unary(store.GetInstance),
-		"ListInstances":         rpc.Unary(store.ListInstances),
-		"UpdateInstance":        rpc.Unary(store.UpdateInstance),
-		"PartialUpdateInstance": rpc.Unary(store.PartialUpdateInstance),
-		"DeleteInstance":        rpc.Unary(store.DeleteInstance),
-		"CreateCluster":         rpc.Unary(store.CreateCluster),
-		"GetCluster":            rpc.Unary(store.GetCluster),
-		"ListClusters":          rpc.Unary(store.ListClusters),
-		"UpdateCluster":         rpc.Unary(store.UpdateCluster),
-		"PartialUpdateCluster":  rpc.Unary(store.PartialUpdateCluster),
-		"DeleteCluster":         rpc.Unary(store.DeleteCluster),
+		"CreateInstance":        tabletroute.Admin(router, store.CreateInstance),
+		"GetInstance":           tabletroute.Admin(router, store.GetInstance),
+		"ListInstances":         tabletroute.Admin(router, store.ListInstances),
+		"UpdateInstance":        tabletroute.Admin(router, store.UpdateInstance),
+		"PartialUpdateInstance": tabletroute.Admin(router, store.PartialUpdateInstance),
+		"DeleteInstance":        tabletroute.Admin(router, store.DeleteInstance),
+		"CreateCluster":         tabletroute.Admin(router, store.CreateCluster),
+		"GetCluster":            tabletroute.Admin(router, store.GetCluster),
+		"ListClusters":          tabletroute.Admin(router, store.ListClusters),
+		"UpdateCluster":         tabletroute.Admin(router, store.UpdateCluster),
+		"PartialUpdateCluster":  tabletroute.Admin(router, store.PartialUpdateCluster),
+		"DeleteCluster":         tabletroute.Admin(router, store.DeleteCluster),
 	})
 }
 
 // readingWrite is [rpc.Unary] for a write that first reads its row.
-func readingWrite[M any, Req rpc.Message[M], Resp proto.Message](serve func(context.Context, Req) (Resp, error)) rpc.Handler {
-	return rpc.UnaryCall(func(call *rpc.Call, req Req) (Resp, error) {
+func readingWrite[M any, Req tabletroute.RowRequest[M], Resp proto.Message](router *tabletroute.Router, serve func(context.Context, Req) (Resp, error)) rpc.Handler {
+	return tabletroute.ReadingWrite(router, func(call *rpc.Call, req Req) (Resp, error) {
 		return serve(tablet.WithWriteMemory(call.Context(), call), req)
 	})
 }
 
-func readRows(store *tablet.Store) rpc.Handler {
+func readRows(store *tablet.Store, router *tabletroute.Router) rpc.Handler {
 	return func(call *rpc.Call) error {
 		req := &bigtablepb.ReadRowsRequest{}
 		if err := call.Receive(req); err != nil {
@@ -77,7 +83,11 @@ func readRows(store *tablet.Store) rpc.Handler {
 		if features := call.Header(tablet.FeaturesHeader); len(features) > 0 {
 			ctx = tablet.WithFeatures(ctx, features[0])
 		}
-		return store.ReadRowsSpooled(ctx, req, rowSpool{call}, func(resp *bigtablepb.ReadRowsResponse) error { return call.Send(resp) })
+		send := func(resp *bigtablepb.ReadRowsResponse) error { return call.Send(resp) }
+		if router != nil {
+			return router.ReadRows(ctx, req, rowSpool{call}, send)
+		}
+		return store.ReadRowsSpooled(ctx, req, rowSpool{call}, send)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/stele/stele/datastore"
 	"github.com/stele/stele/internal/cluster"
 	"github.com/stele/stele/internal/server/forward"
+	"github.com/stele/stele/internal/server/tabletroute"
 )
 
 // joinCluster has the layers follow the groups that come and go, and every call find its owner.
@@ -15,6 +16,7 @@ func joinCluster(config *Config) *forward.Router {
 	if config.Node == nil {
 		return nil
 	}
+	config.Node.Register(tabletroute.Layer(config.Bigtable))
 	config.Node.Register(datastoreLayer(*config))
 	config.Node.Register(colmetaLayer(config.Colmeta))
 	router := &forward.Router{Node: config.Node, Peers: forward.NewPeers(config.Access)}

@@ -87,9 +87,10 @@ var rules = map[string][]rule{
 		{names: "expire drop", effect: changes, route: byTablePath},
 	},
 	"GET /console/": {
+		{names: "api/table", effect: reads, route: func(*http.Request) forward.Target { return bigtableCatalog }},
 		{names: "api/storage", effect: reads, route: byDatabaseQuery},
 		{names: "api/colmeta/tree api/colmeta/coverage", effect: reads, route: byTableQuery},
-		{names: ". api/projects api/cluster api/status api/series api/calls api/timeline api/tables api/table api/rows"},
+		{names: ". api/projects api/cluster api/status api/series api/calls api/timeline api/tables api/rows"},
 	},
 	"GET /":            {{names: "{$} whoami metrics debug/pprof/ debug/pprof/profile debug/pprof/trace"}},
 	"POST /":           {{names: "reset shutdown"}},

@@ -29,6 +29,7 @@ import (
 	"github.com/stele/stele/internal/server/indexadmin"
 	"github.com/stele/stele/internal/server/otlp"
 	"github.com/stele/stele/internal/server/rpc"
+	"github.com/stele/stele/internal/server/tabletroute"
 	"github.com/stele/stele/internal/tasks/worker"
 	"github.com/stele/stele/lsm"
 	"github.com/stele/stele/tablet"
@@ -97,7 +98,8 @@ func New(config Config) *Server {
 		inProcess: bufconn.Listen(pipeSize),
 	}
 	s.closing, s.beginClose = context.WithCancel(context.Background())
-	registerBigtable(s.grpc, config.Bigtable)
+	tablets := tabletroute.New(router, config.Bigtable)
+	registerBigtable(s.grpc, config.Bigtable, tablets)
 	registerDatastore(s.grpc, config.Datastore, config.Transfers)
 	operations{config.Bigtable, indexadmin.New(config.Datastore), transferOperations{config.Transfers}, router}.register(s.grpc)
 	s.routeREST()
@@ -110,7 +112,7 @@ func New(config Config) *Server {
 	s.routeColmeta(config.Colmeta)
 	console.Register(routes, console.Config{
 		Server: s.grpc, Memory: config.Memory, Engine: config.Engine, Bigtable: config.Bigtable, Datastore: config.Datastore, Colmeta: config.Colmeta,
-		Node: config.Node, Databases: s.databases,
+		Node: config.Node, Tablets: tablets, Databases: s.databases,
 	})
 	for service := range s.grpc.GetServiceInfo() {
 		s.health.SetServingStatus(service, grpc_health_v1.HealthCheckResponse_SERVING)

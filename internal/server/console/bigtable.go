@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 
@@ -13,6 +14,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/stele/stele/internal/refuse"
+	"github.com/stele/stele/internal/server/forward"
 	"github.com/stele/stele/tablet"
 )
 
@@ -87,7 +89,13 @@ func (c Config) rows(r *http.Request) (tablet.Preview, error) {
 	if err := errors.Join(errs[:]...); err != nil {
 		return tablet.Preview{}, refuse.Invalid("start and end must be base64, and skip and versions numbers: %.200v", err)
 	}
-	return c.Bigtable.Preview(r.Context(), req)
+	if c.Tablets == nil {
+		return c.Bigtable.Preview(r.Context(), req)
+	}
+	return c.Tablets.Preview(r.Context(), req, func(peers *forward.Peers, to forward.Peer, start []byte) (tablet.Preview, error) {
+		query.Set("start", base64.StdEncoding.EncodeToString(start))
+		return forward.GetJSON[tablet.Preview](r.Context(), peers, to, &url.URL{Path: r.URL.Path, RawQuery: query.Encode()})
+	})
 }
 
 func number(text string, otherwise int32) (int32, error) {

@@ -22,6 +22,7 @@ import (
 	"github.com/stele/stele/internal/server/admission"
 	"github.com/stele/stele/internal/server/gate"
 	"github.com/stele/stele/internal/server/rpc"
+	"github.com/stele/stele/internal/server/tabletroute"
 	"github.com/stele/stele/lsm"
 	"github.com/stele/stele/tablet"
 )
@@ -48,8 +49,9 @@ type Config struct {
 	Bigtable  *tablet.Store
 	Datastore *datastore.Store
 	Colmeta   *colmeta.Catalog
-	// Node is nil on one machine. Databases lists those of all servers.
+	// Node and Tablets are nil on one machine. Databases lists those of all servers.
 	Node      *cluster.Node
+	Tablets   *tabletroute.Router
 	Databases func(context.Context) ([]datastore.Database, error)
 }
 
