@@ -158,6 +158,9 @@ func (b *batcher) add(e *pb.Entity) (err error) {
 	if err := b.d.name.CheckKey(key, entity.MayBeIncomplete); err != nil {
 		return err
 	}
+	if kindOf(key) == TaskKind {
+		return refuse.Invalid("kind %s enqueues tasks, which only a commit can do, not an import", TaskKind)
+	}
 	if b.next >= b.job.Entities {
 		return refuse.Invalid("the import was to have %d entities, and has more", b.job.Entities)
 	}

@@ -32,6 +32,9 @@ type commit struct {
 	gate        []locks.Key
 	// also, if set, adds rows of the store's own, even if no entity changes.
 	also func(*keyspace.Batch)
+	// tasks are the entities of TaskKind, as the request has them.
+	tasks  []*pb.Entity
+	staged Staged
 
 	catalog *catalog
 	now     time.Time
@@ -250,11 +253,7 @@ func (c *commit) apply(ctx context.Context, owner *locks.Owner) (entity.Version,
 	defer c.catalog.unpin()
 	defer c.leaveRoom()
 	if err := c.resolve(ctx); err != nil {
-		// A transaction that met something other than what it read should run again.
-		if t != nil && !errors.Is(err, errIDTaken) && errors.Is(t.checkReads(ctx, t.reads.len()), errAborted) {
-			return 0, errAborted
-		}
-		return 0, err
+		return 0, c.unlessOutdated(ctx, err)
 	}
 	if t != nil && t.isOutdated(c.catalog) {
 		return 0, errAborted
@@ -262,16 +261,23 @@ func (c *commit) apply(ctx context.Context, owner *locks.Owner) (entity.Version,
 	if c.heedsFences && c.meetsFence(owner) {
 		return 0, errFenced
 	}
-	if c.also == nil && !slices.ContainsFunc(c.targets, func(t target) bool { return t.changed }) {
+	if c.also == nil && c.tasks == nil && !slices.ContainsFunc(c.targets, func(t target) bool { return t.changed }) {
 		version := entity.VersionOf(c.store.present())
 		if t == nil {
 			return version, nil
 		}
 		return version, t.checkReads(ctx, t.reads.len())
 	}
-	c.reachedDisk = true
-	version, err := c.store.dir.Commit(ctx, c.fill)
+	version, err := c.write(ctx)
 	return entity.VersionOf(version), abortedIfConflict(err)
+}
+
+// unlessOutdated returns a refusal, but a transaction that met something other than what it read should run again.
+func (c *commit) unlessOutdated(ctx context.Context, refusal error) error {
+	if t := c.transaction; t != nil && !errors.Is(refusal, errIDTaken) && errors.Is(t.checkReads(ctx, t.reads.len()), errAborted) {
+		return errAborted
+	}
+	return refusal
 }
 
 func (c *commit) fill(b *keyspace.Batch) {
@@ -297,6 +303,9 @@ func (c *commit) fill(b *keyspace.Batch) {
 	c.indexWrites.addTo(b, d.indexRows)
 	if c.also != nil {
 		c.also(b)
+	}
+	if c.staged != nil {
+		c.staged.AddTo(b)
 	}
 }
 

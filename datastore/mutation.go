@@ -32,6 +32,7 @@ type mutation struct {
 	// encodedKey is nil while an automatic key awaits its id.
 	encodedKey  []byte
 	isAutomatic bool
+	isTask      bool
 
 	properties entity.Properties
 	row        entity.Row
@@ -104,7 +105,13 @@ func (c *commit) prepareOne(m *mutation) error {
 	} else if m.spec.ConflictDetectionStrategy != nil {
 		return inEntity(refuse.Invalid("an incomplete key cannot have a base_version or an update_time"), m.key)
 	}
-	if err := c.prepareContent(m); err != nil {
+	var err error
+	if kindOf(m.key) == TaskKind {
+		err = c.prepareTask(m, written)
+	} else {
+		err = c.prepareContent(m)
+	}
+	if err != nil {
 		return inEntity(err, m.key)
 	}
 	return nil

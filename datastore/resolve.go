@@ -48,7 +48,7 @@ func (c *commit) resolve(ctx context.Context) error {
 	}
 	defer c.stored.reset()
 	for i := range c.targets {
-		if t := &c.targets[i]; !t.mutations[0].isAutomatic {
+		if t := &c.targets[i]; !t.mutations[0].isAutomatic && !t.mutations[0].isTask {
 			c.stored.expect(t.encodedKey())
 		}
 	}
@@ -108,6 +108,9 @@ func (c *commit) checkIDsFree() (taken error) {
 }
 
 func (c *commit) resolveTarget(ctx context.Context, t *target) (err error) {
+	if t.mutations[0].isTask {
+		return nil
+	}
 	var stored entity.Row
 	isAutomatic := t.mutations[0].isAutomatic
 	if !isAutomatic {

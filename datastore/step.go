@@ -55,6 +55,8 @@ type Change struct {
 type Step struct {
 	Swaps   []Swap
 	Changes []Change
+	// Tasks are entities of TaskKind.
+	Tasks []*pb.Entity
 	// Revise decides again for an entity that is at another version than its change,
 	// or is gone and so nil. It sets Action and Properties, and may set the To of a swap.
 	// Writers of the step's entities wait meanwhile, so it must not be one of them.
@@ -161,6 +163,9 @@ func (d *database) mutationsOf(step *Step, settle settler) ([]*pb.Mutation, erro
 		case change.Action == Delete:
 			mutations = append(mutations, &pb.Mutation{Operation: &pb.Mutation_Delete{Delete: change.Key}})
 		}
+	}
+	for _, task := range step.Tasks {
+		mutations = append(mutations, &pb.Mutation{Operation: &pb.Mutation_Insert{Insert: task}})
 	}
 	return mutations, nil
 }

@@ -61,6 +61,8 @@ type Options struct {
 	BuildMissing bool
 	// OnMissing, if set, hears once of each index that BuildMissing calls for.
 	OnMissing func(*adminpb.Index)
+	// Outbox takes the entities of TaskKind. Without it they are refused.
+	Outbox Outbox
 	// SplitSize is the stored size in bytes above which a tablet splits; 4 GiB by default.
 	SplitSize int64
 	// Clock should be the engine's; time.Now by default.
