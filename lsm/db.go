@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"maps"
 	"sync"
 	"sync/atomic"
 
@@ -205,6 +206,9 @@ func (db *DB) diskError(err error) error {
 
 // ReadOnly reports whether the store was opened with Options.ReadOnly.
 func (db *DB) ReadOnly() bool { return db.opts.ReadOnly }
+
+// Kinds returns Options.Kinds.
+func (db *DB) Kinds() map[string]Kind { return maps.Clone(db.opts.Kinds) }
 
 // DefaultTree returns the tree that the DB's own reads and writes act on. It is
 // of no kind and cannot be split or dropped.

@@ -6,6 +6,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/stele/stele/internal/base"
@@ -93,10 +94,11 @@ func OpenShared(shared Shared, opts Options) (*DB, error) {
 // sharedState is what only a DB on shared storage has. It is also its commitLog.
 type sharedState struct {
 	Shared
+	segments atomic.Uint64 // written with db.writeMu held
 	// Guarded by db.writeMu.
-	segments, sealedAt, patrolledAt uint64
-	idle                            time.Duration
-	payloads                        [][]byte
+	sealedAt, patrolledAt uint64
+	idle                  time.Duration
+	payloads              [][]byte
 	// promised is the highest version that a committed mark reserves for reads.
 	// It is written with both db.writeMu and db.editMu held.
 	promised Version
@@ -111,13 +113,13 @@ func (s *sharedState) Append(frames [][]byte, _ bool) error {
 	if err := s.Log.Append(s.payloads); err != nil {
 		return fmt.Errorf("%w: %w", wal.ErrBroken, err)
 	}
-	s.segments++
+	s.segments.Add(1)
 	return nil
 }
 
 func (s *sharedState) Rotate() (wal.Start, error) {
-	s.sealedAt = s.segments
-	return wal.Start{Position: wal.Position(s.segments)}, nil
+	s.sealedAt = s.segments.Load()
+	return wal.Start{Position: wal.Position(s.sealedAt)}, nil
 }
 
 func (*sharedState) Sync() error              { return nil }
@@ -135,7 +137,7 @@ func (s *sharedState) treeID(n oplog.TreeID) oplog.TreeID {
 
 // isLong reports whether the log of g would make a failover slow.
 func (s *sharedState) isLong(g *generation) bool {
-	return s != nil && (g.logged >= maxSharedLog || s.segments-s.sealedAt >= uint64(s.MaxSegments))
+	return s != nil && (g.logged >= maxSharedLog || s.segments.Load()-s.sealedAt >= uint64(s.MaxSegments))
 }
 
 // sealIfIdle is called each time that interval has passed.
@@ -145,8 +147,8 @@ func (db *DB) sealIfIdle(interval time.Duration) {
 		return
 	}
 	defer db.writeMu.Unlock()
-	if s.idle += interval; s.patrolledAt != s.segments {
-		s.patrolledAt, s.idle = s.segments, 0
+	if s.idle += interval; s.patrolledAt != s.segments.Load() {
+		s.patrolledAt, s.idle = s.segments.Load(), 0
 	}
 	// A full generation may have found the flush busy, and no commit may follow.
 	if (s.idle >= s.IdleFlush || db.full.Load()) && db.writeError() == nil {
@@ -201,7 +203,9 @@ func (db *DB) commitGroups(e *treeEdit, progress *manifest.Progress) error {
 	edit := &manifest.GroupEdit{
 		ID:     db.files.newID(),
 		Atomic: e.flushed == nil && e.moved == nil,
-		Mark:   manifest.LogMark{Segment: uint64(progress.Log.Position), Version: max(version, db.shared.promised)},
+		Mark: manifest.LogMark{
+			Segment: uint64(progress.Log.Position), Version: max(version, db.shared.promised), Written: db.shared.segments.Load(),
+		},
 	}
 	trees, had := db.groupsAfter(e)
 	for _, name := range slices.Sorted(maps.Keys(trees)) {

@@ -71,6 +71,9 @@ type LogMark struct {
 	// Version is at or above all that the server has committed before that
 	// segment, and all that it has promised to reads.
 	Version base.Version `json:"version"`
+	// Written is how many segments there were at the edit. A backup that has the
+	// edit needs them too. It must be stored no later than any of the edit's groups.
+	Written uint64 `json:"written"`
 }
 
 // GroupEdit is what a server tells the cluster of one change to its trees.
