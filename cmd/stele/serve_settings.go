@@ -28,7 +28,7 @@ type serveSettings struct {
 	listen                             string
 	memory, splitSize                  byteSize
 	indexFile, transferDir             string
-	tlsCert, tlsKey, tokens            string
+	tlsCert, tlsKey, tlsCA, tokens     string
 	allowHosts, allowOrigins           list
 	emulator, requireIndexes, insecure bool
 	noTimelines                        bool
@@ -54,6 +54,7 @@ func (s *serveSettings) flags() *flag.FlagSet {
 	flags.BoolVar(&s.requireIndexes, "require-indexes", false, "fail a query that lacks an index, even with --emulator")
 	flags.StringVar(&s.tlsCert, "tls-cert", "", "serve only TLS, with the certificate chain in the PEM `FILE`")
 	flags.StringVar(&s.tlsKey, "tls-key", "", "the certificate's key, in a PEM `FILE`")
+	flags.StringVar(&s.tlsCA, "tls-ca", "", "trust the other servers of a cluster by the authorities in the PEM `FILE` (default: the system's, and --tls-cert itself)")
 	flags.StringVar(&s.tokens, "tokens", "", "take only calls with a token that is in `FILE`; see stele token")
 	flags.Var(&s.allowHosts, "allow-host", allowHostUsage)
 	flags.Var(&s.allowOrigins, "allow-origin", allowOriginUsage)
@@ -90,7 +91,7 @@ func (s *serveSettings) check(flags *flag.FlagSet) error {
 		return errors.New("--drain-time must be above zero")
 	}
 	given := givenFlags(flags)
-	for _, name := range []string{"tokens", "tls-cert", "tls-key"} {
+	for _, name := range []string{"tokens", "tls-cert", "tls-key", "tls-ca"} {
 		if given[name] && flags.Lookup(name).Value.String() == "" { // an unset shell variable must not open the server
 			return fmt.Errorf("--%s is empty", name)
 		}
@@ -115,7 +116,7 @@ func (s *serveSettings) listenAddress() (*net.TCPAddr, error) {
 
 func (s *serveSettings) access() stele.Access {
 	return stele.Access{
-		TLSCert: s.tlsCert, TLSKey: s.tlsKey, Tokens: s.tokens,
+		TLSCert: s.tlsCert, TLSKey: s.tlsKey, TLSCA: s.tlsCA, Tokens: s.tokens,
 		AllowHosts: s.allowHosts.items(), AllowOrigins: s.allowOrigins.items(), Insecure: s.insecure,
 	}
 }

@@ -29,7 +29,7 @@ type rule struct {
 	effect effect
 
 	call   func(*rpc.Call, proto.Message) forward.Target
-	stream func(first []byte) (forward.Target, error)
+	stream func(first []byte) forward.Target
 	route  func(*http.Request) forward.Target
 }
 
@@ -69,13 +69,15 @@ var rules = map[string][]rule{
 		{names: "*", effect: creates, call: byQueues},
 	},
 	"stele.v1.DatastoreTransfer.": {
-		{names: "Export", effect: changes, stream: byJSON}, // what it has sent cannot be taken back
-		{names: "Import", effect: creates, stream: byJSON},
+		{names: "Export", effect: changes, stream: byItsDatabase}, // what it has sent cannot be taken back
+		{names: "Import", effect: creates, stream: byItsDatabase},
 	},
 	"stele.v1.DatastoreTools.": {
-		{names: "Statistics TTLPolicies CountExpired Jobs", effect: reads, stream: byJSON},
-		{names: "Map", effect: resumes, stream: byJSON},
-		{names: "SetTTL RemoveTTL Expire ForgetJob", effect: creates, stream: byJSON},
+		{names: "Statistics TTLPolicies Jobs", effect: reads, stream: byDatabase},
+		{names: "Expire", effect: changes, stream: byDatabase},
+		{names: "CountExpired", effect: reads, stream: byItsDatabase},
+		{names: "Map", effect: resumes, stream: byItsDatabase},
+		{names: "SetTTL RemoveTTL ForgetJob", effect: creates, stream: byItsDatabase},
 	},
 	"GET /colmeta/v1/tables": {
 		{names: "/{table} /{table}/schema /{table}/history /{table}/files", effect: reads, route: byTablePath},
@@ -139,10 +141,7 @@ func (r routing) Stream(service string, desc grpc.StreamDesc) grpc.StreamHandler
 	} else if rule.stream == nil {
 		return desc.Handler
 	}
-	return r.Streamed("/"+service+"/"+desc.StreamName, desc, func(first []byte) (forward.Target, error) {
-		target, err := rule.stream(first)
-		return rule.effect.on(target), err
-	})
+	return r.Streamed("/"+service+"/"+desc.StreamName, desc, func(first []byte) forward.Target { return rule.effect.on(rule.stream(first)) })
 }
 
 func (r routing) Route(pattern string, handler http.Handler) http.Handler {
@@ -211,21 +210,21 @@ func byOperation(_ *rpc.Call, req proto.Message) forward.Target {
 	}
 }
 
-// byJSON takes a request that is a database or has one.
-func byJSON(first []byte) (forward.Target, error) {
-	var request struct {
-		Project, ID string
-		Database    datastore.Database
+// byDatabase is for a request that is a database, and byItsDatabase for one that has one.
+func byDatabase(first []byte) forward.Target {
+	var database datastore.Database
+	if json.Unmarshal(first, &database) != nil {
+		return forward.Target{}
 	}
-	if err := json.Unmarshal(first, &request); err != nil {
-		return forward.Target{}, refuse.Invalid("%v", err)
+	return databaseTarget(database)
+}
+
+func byItsDatabase(first []byte) forward.Target {
+	var request struct{ Database datastore.Database }
+	if json.Unmarshal(first, &request) != nil {
+		return forward.Target{}
 	}
-	if request.Project != "" && request.Database.Project != "" {
-		return forward.Target{}, refuse.Invalid("the request names two databases")
-	} else if request.Project != "" {
-		request.Database = datastore.Database{Project: request.Project, ID: request.ID}
-	}
-	return databaseTarget(request.Database), nil
+	return databaseTarget(request.Database)
 }
 
 func byTablePath(r *http.Request) forward.Target  { return tableTarget(r.PathValue("table")) }

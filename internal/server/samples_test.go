@@ -175,6 +175,7 @@ var routes = []sample{
 	{anybody, "GET /console/"},
 	{anyToken, "GET /console/api/projects"},
 	{"read:*", "GET /console/api/status?project=q"},
+	{"read:*", "GET /console/api/cluster"},
 	{"read:*", "GET /console/api/series"},
 	{"read:*", "GET /console/api/calls"},
 	{"read:p", "GET /console/api/series?project=p"},

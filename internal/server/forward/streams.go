@@ -12,16 +12,13 @@ import (
 // Streamed has the owner run a call whose messages are all BytesValues, and whose
 // first request names the target. Any further requests follow the first response.
 // A target is Repeatable only if its caller can take the responses twice.
-func (r *Router) Streamed(method string, desc grpc.StreamDesc, targetOf func(first []byte) (Target, error)) grpc.StreamHandler {
+func (r *Router) Streamed(method string, desc grpc.StreamDesc, targetOf func(first []byte) Target) grpc.StreamHandler {
 	return func(implementation any, call grpc.ServerStream) error {
 		first := new(wrapperspb.BytesValue)
 		if err := call.RecvMsg(first); err != nil {
 			return err
 		}
-		target, err := targetOf(first.Value)
-		if err != nil {
-			return err
-		}
+		target := targetOf(first.Value)
 		return r.routeOrRun(call.Context(), target, func() bool { return target.Repeatable },
 			func(ctx context.Context, fence rpc.Fence) error {
 				return desc.Handler(implementation, &fencedStream{call, ctx, fence, first})

@@ -3,6 +3,7 @@
 export const pages = [
   {name: 'overview', title: 'Overview', group: 'Server', icon: 'M1.5 8.5h3l2-5.5 3 10 2-4.5h3'},
   {name: 'requests', title: 'Requests', group: 'Server', icon: 'M2 3.5h7M5 8h7M9 12.5h5'},
+  {name: 'cluster', title: 'Cluster', group: 'Server', icon: 'M2 2.5h12v4H2zM2 9.5h12v4H2zM4.5 4.5h.5M4.5 11.5h.5M8 6.5v3', scope: '*'},
   {name: 'entities', title: 'Entities', group: 'Datastore', icon: 'M8 1.5l5.5 3v7L8 14.5l-5.5-3v-7zM2.5 4.5L8 7.5l5.5-3M8 7.5v7'},
   {name: 'entity', title: 'Entity', under: 'entities'},
   {name: 'indexes', title: 'Indexes', group: 'Datastore', icon: 'M2 3.5h7M2 8h5M2 12.5h3M12 3v10M9.5 10.5L12 13l2.5-2.5'},
