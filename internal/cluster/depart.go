@@ -51,6 +51,9 @@ func (n *Node) depart(urgent bool) {
 func (n *Node) dueToLeave(urgent bool) (groups []*holding, targets map[*holding]ID) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if !n.view.isLive(n.id) { // the wishes are then for its heirs
+		return nil, nil
+	}
 	targets = map[*holding]ID{}
 	now, leaving := time.Now(), n.view.servers[n.id].value.Leaving
 	take := func(h *holding, to ID) {

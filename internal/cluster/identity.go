@@ -42,6 +42,24 @@ func (m marker) read(ctx context.Context) (id identity, err error) {
 	return id, err
 }
 
+var errWrongStore = errors.New("it no longer has the cluster's marker")
+
+// verify fails if a store does not answer, or is another than before, as when a file system is unmounted.
+func (c *Cluster) verify(ctx context.Context, m marker) error {
+	id, err := m.read(ctx)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && id.Created != c.created {
+		err = errWrongStore
+	}
+	return m.explain(err)
+}
+
+func (m marker) explain(err error) error {
+	if err != nil {
+		return fmt.Errorf("%s %s: %w", m.role, m.url, err)
+	}
+	return nil
+}
+
 // readIdentity returns revision zero if there is none.
 func (c *Cluster) readIdentity(ctx context.Context) (id stored[identity], err error) {
 	response, err := c.client.Get(ctx, c.prefix+identityKey)
@@ -64,7 +82,7 @@ func (c *Cluster) identify(ctx context.Context) (stored[identity], error) {
 		for i, m := range c.storeMarkers {
 			var err error
 			if marks[i], err = m.read(ctx); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return stored[identity]{}, fmt.Errorf("%s %s: %w", m.role, m.url, err)
+				return stored[identity]{}, m.explain(err)
 			}
 		}
 		id, err := c.readIdentity(ctx)
@@ -91,7 +109,7 @@ func (c *Cluster) checkMarker(ctx context.Context, m marker, mark, id identity) 
 	if mark.Created == 0 && id.Created != 0 && !id.Founding { // it may have been written since
 		var err error
 		if mark, err = m.read(ctx); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("%s %s: %w", m.role, m.url, err)
+			return m.explain(err)
 		}
 	}
 	founder := id.Store == c.storeMarkers[0].url && id.LogStore == c.storeMarkers[1].url
@@ -114,7 +132,7 @@ func (c *Cluster) found(ctx context.Context, id stored[identity], marked bool) e
 	case id.revision == 0:
 		for _, m := range c.storeMarkers { // a mistyped URL must not become the cluster's
 			if err := m.store.Ping(ctx); err != nil {
-				return fmt.Errorf("%s %s: %w", m.role, m.url, err)
+				return m.explain(err)
 			}
 		}
 		next = identity{
@@ -124,7 +142,7 @@ func (c *Cluster) found(ctx context.Context, id stored[identity], marked bool) e
 	case !marked:
 		for _, m := range c.storeMarkers {
 			if err := m.store.Put(ctx, m.key, []byte(encode(next))); err != nil {
-				return fmt.Errorf("%s %s: %w", m.role, m.url, err)
+				return m.explain(err)
 			}
 		}
 	}

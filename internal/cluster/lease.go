@@ -125,12 +125,12 @@ func (n *Node) probeStore(m marker) {
 	for sleep(n.ctx, n.leaseTime/renewals) {
 		// A process that was paused gets one whole attempt.
 		ctx, cancel := context.WithTimeout(n.ctx, max(answered+n.leaseTime-uptime(), n.leaseTime/2))
-		_, err := m.read(ctx)
+		err := n.verify(ctx, m)
 		cancel()
 		if err == nil {
 			answered = uptime()
-		} else if readFence && uptime()-answered >= n.leaseTime {
-			_ = n.end(fmt.Errorf("%s does not answer: %w", m.role, err))
+		} else if readFence && (uptime()-answered >= n.leaseTime || errors.Is(err, errWrongStore)) {
+			_ = n.end(err)
 		}
 	}
 }

@@ -68,6 +68,9 @@ func (m *master) closeLogs() (changes []change, err error) {
 		} else if log.value.End == nil {
 			// The lease is gone, so no segment that is stored from now on gets confirmed.
 			end, failure := store.LogEnd(m.ctx, m.logStore, uint64(id), log.value.Start)
+			if failure == nil { // in the wrong store every segment is missing
+				failure = m.verify(m.ctx, m.storeMarkers[1])
+			}
 			if err = errors.Join(err, failure); failure == nil {
 				log.value.End = &end
 				changes = append(changes, change{unchanged, []etcd.Op{put(m.Cluster, key, log.value)}})

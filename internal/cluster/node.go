@@ -89,7 +89,7 @@ func (c *Cluster) Join(ctx context.Context, addr string, drainTime time.Duration
 	}
 	for _, m := range c.distinctStores() {
 		if err := m.store.Ping(ctx); err != nil {
-			return nil, fmt.Errorf("%s %s: %w", m.role, m.url, err)
+			return nil, m.explain(err)
 		}
 	}
 	n := &Node{

@@ -1,0 +1,162 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	etcd "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
+
+	"github.com/stele/stele/internal/cluster/clustertest"
+	"github.com/stele/stele/wal"
+)
+
+func TestReadsAreFencedBeforeAnotherServerTakesOver(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.config.Lease = 3 * time.Second
+	cutOff := r.start()
+	r.set(cutOff, "g", "k", "old")
+	pin := r.pin(cutOff, "g")
+	r.withoutBalancing()
+	r.config.Lease = patience
+	var atTakeover error
+	other := r.start(func(n *Node) {
+		n.Register(Layer{Adopt: func([]string) error { atTakeover = pin.Check(); return nil }})
+	})
+	cutOff.toEtcd.Set(clustertest.Silent)
+	<-other.Departed(cutOff.id)
+	r.expect(other, "g", "k", "old")
+	if atTakeover == nil {
+		t.Error("the old owner could still answer reads when the new one began")
+	}
+	if _, err := cutOff.Locate(r.ctx, "g"); !errors.Is(err, ErrGone) {
+		t.Errorf("a call that waited for the lease got %v", err)
+	}
+}
+
+// The lease is ended behind the server's back, as if its clock had stopped.
+func TestWritesAreFencedWhateverTheClockSays(t *testing.T) {
+	t.Parallel()
+	for name, write := range map[string]func(*server) error{
+		"log":     func(s *server) error { return s.set("g", "k", "new") },
+		"catalog": func(s *server) error { return s.engine.Flush() },
+		"record":  func(s *server) error { return s.PutRecordAs("g", "k", nil) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.config.Lease = maxLease
+			old := r.start()
+			r.set(old, "g", "k", "old")
+			other := r.start()
+			other.revoke(old.lease)
+			<-other.Departed(old.id)
+			r.expect(other, "g", "k", "old")
+			r.must(old.Check())
+			if err := write(old); !errors.Is(err, wal.ErrBroken) && !errors.Is(err, ErrGone) {
+				t.Fatalf("the write of a server without a lease returned %v", err)
+			}
+			<-old.Ended()
+			other.crash()
+			r.expect(r.start(), "g", "k", "old")
+		})
+	}
+}
+
+func TestServerCutOffFromTheStoreGivesUpItsLease(t *testing.T) {
+	t.Parallel()
+	for name, replace := range map[string]func(string) error{
+		"unmounted": func(path string) error { return os.Mkdir(path, 0o700) },
+		"failing":   func(path string) error { return os.Symlink(path, path) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			r.config.Lease = 3 * time.Second
+			cutOff := r.start()
+			r.set(cutOff, "g", "k", "v")
+			r.must(errors.Join(os.Remove(cutOff.toStore), replace(cutOff.toStore)))
+			r.config.Lease = patience
+			other := r.start()
+			<-other.Departed(cutOff.id)
+			r.expect(other, "g", "k", "v")
+			impatient, cancel := context.WithTimeout(r.ctx, time.Second)
+			defer cancel()
+			if _, err := cutOff.Join(impatient, "127.0.0.1:1", time.Second); err == nil {
+				t.Error("it joined again without its store")
+			}
+		})
+	}
+}
+
+// lossyKV sends each transaction of a server's turn, and loses every other answer.
+type lossyKV struct {
+	etcdserverpb.KVClient
+	sent atomic.Int64
+}
+
+func (kv *lossyKV) Txn(ctx context.Context, txn *etcdserverpb.TxnRequest, opts ...grpc.CallOption) (*etcdserverpb.TxnResponse, error) {
+	response, err := kv.KVClient.Txn(ctx, txn, opts...)
+	if len(txn.Failure) == 2 && kv.sent.Add(1)%2 == 1 && err == nil {
+		return nil, context.DeadlineExceeded
+	}
+	return response, err
+}
+
+func TestEachWriteTakesEffectOnceAndIsKnownTo(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	c := r.open(r.config)
+	kv := &lossyKV{KVClient: etcd.RetryKVClient(c.client)}
+	c.client.KV = etcd.NewKVFromKVClient(kv, c.client)
+	n, err := c.Join(r.ctx, "127.0.0.1:1", time.Second)
+	r.must(err)
+	defer n.Close() //nolint:errcheck // it has no groups
+	create := change{[]etcd.Cmp{n.unchanged("key", 0)}, []etcd.Op{etcd.OpPut(n.prefix+"key", "")}}
+	revision, err := n.write(create)
+	r.must(err)
+	if _, err := n.write(create); !errors.Is(err, errConflict) {
+		t.Errorf("a second creation returned %v", err)
+	}
+	pair, err := n.read(r.ctx, "key")
+	if err != nil || pair.Version != 1 || pair.ModRevision != revision || kv.sent.Load() < 4 {
+		t.Errorf("after %d attempts the key is %v, %v; want one write at revision %d", kv.sent.Load(), pair, err, revision)
+	}
+	if _, err := n.write(change{ops: []etcd.Op{etcd.OpPut(n.prefix+"key", string(make([]byte, 1600<<10)))}}); err == nil || n.Cause() != nil {
+		t.Errorf("an oversized write returned %v, and left the server with %v", err, n.Cause())
+	}
+}
+
+func TestTheViewOutlivesCompaction(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	own, err := clustertest.StartEtcd() // compaction would break the other tests' reads
+	r.must(err)
+	t.Cleanup(own.Stop)
+	r.space.Addr = own.Addr
+	r.config.History = 100 * time.Millisecond
+	master, behind := r.start(), r.start()
+	behind.toEtcd.Set(clustertest.Refusing)
+	r.withoutBalancing()
+	r.create(master, "a", 1)
+	r.must(master.Refresh(r.ctx))
+	missed := int64(master.Layout())
+	r.create(master, "b", pageSize+1)
+	client := r.space.Client(t)
+	r.eventually("the master compacts etcd's history", func() bool {
+		_, err := client.Get(context.Background(), "any", etcd.WithRev(missed))
+		return err != nil
+	})
+	behind.toEtcd.Set(clustertest.Open)
+	r.must(behind.Refresh(r.ctx))
+	if got, want := fmt.Sprint(behind.Groups("")), fmt.Sprint(master.Groups("")); got != want || !slices.Equal(behind.counts(), []int{pageSize + 2, 0}) {
+		t.Errorf("the view has %v groups, which differ from the master's", behind.counts())
+	}
+}
