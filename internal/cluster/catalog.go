@@ -42,14 +42,22 @@ func (n *Node) commit(edit *manifest.GroupEdit) error {
 	updates, made := n.planUpdates(edit)
 	changes := n.changesFor(updates)
 	if edit.Mark != n.mark {
-		record := logRecord{Start: edit.Mark.Segment, Version: edit.Mark.Version}
-		changes = append(changes, change{ops: []etcd.Op{put(n.Cluster, logsFolder+n.id.String(), record)}})
+		changes = append(changes, n.marking(edit.Mark))
+	}
+	if _, count := fitting(changes); count < len(changes) {
+		// A backup that sees any part of the edit must read the log that far.
+		early := n.mark
+		early.Written = edit.Mark.Written
+		if _, err := n.write(n.marking(early)); err != nil {
+			return n.fail(err)
+		}
+		n.mark = early
 	}
 	for done := 0; done < len(changes); {
 		sum, count := fitting(changes[done:])
 		revision, err := n.write(sum)
 		if err != nil && (done > 0 || errors.Is(err, ErrGone)) {
-			return fmt.Errorf("%w: %w", wal.ErrBroken, n.end(fmt.Errorf("an edit of the catalog failed halfway: %w", err)))
+			return n.fail(err)
 		} else if err != nil {
 			n.forget(made)
 			return err
@@ -60,6 +68,17 @@ func (n *Node) commit(edit *manifest.GroupEdit) error {
 	n.mark = edit.Mark
 	n.open(made)
 	return nil
+}
+
+func (n *Node) marking(mark manifest.LogMark) change {
+	record := logRecord{Start: mark.Segment, Version: mark.Version, Written: mark.Written}
+	return change{ops: []etcd.Op{put(n.Cluster, logsFolder+n.id.String(), record)}}
+}
+
+// fail ends the incarnation over an edit that may have been made in part.
+func (n *Node) fail(err error) error {
+	_ = n.end(fmt.Errorf("an edit of the catalog failed halfway: %w", err))
+	return fmt.Errorf("%w: %w", wal.ErrBroken, n.Cause())
 }
 
 // planUpdates also returns the groups that are new. They are held, closed, from

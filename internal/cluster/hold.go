@@ -74,9 +74,14 @@ func (s *Snapshot) read(ctx context.Context) error {
 		}
 	}
 	for id, log := range v.logs {
-		s.Logs[uint64(id)] = LogSpan{manifest.LogMark{Segment: log.value.Start, Version: log.value.Version}, log.value.End}
+		s.Logs[uint64(id)] = LogSpan{log.value.mark(), log.value.End}
 	}
 	return nil
+}
+
+// ReadGroups returns what the manifests say of each of s.Groups.
+func (s *Snapshot) ReadGroups(ctx context.Context) ([]*manifest.Group, error) {
+	return s.cluster.readGroups(ctx, s.Groups)
 }
 
 // Check returns nil if the hold has never lapsed.

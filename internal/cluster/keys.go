@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/stele/stele/internal/base"
+	"github.com/stele/stele/internal/manifest"
 )
 
 // The keys below a cluster's prefix; docs/format-cluster.md describes them.
@@ -59,8 +60,14 @@ type logRecord struct {
 	Start uint64 `json:"start"`
 	// Version is above every one that the server had handed out by then.
 	Version base.Version `json:"version,omitempty"`
+	// Written is the number of segments at the time of the last edit.
+	Written uint64 `json:"written,omitempty"`
 	// End is the first segment that does not count. The master sets it once the server is dead.
 	End *uint64 `json:"end,omitempty"`
+}
+
+func (l logRecord) mark() manifest.LogMark {
+	return manifest.LogMark{Segment: l.Start, Version: l.Version, Written: l.Written}
 }
 
 // descriptor says who owns a group and where its trees are described.

@@ -95,7 +95,7 @@ func TestAHoldKeepsWhatItNeedsAndNoOlderGarbage(t *testing.T) {
 	if now := append(r.objects("files"), r.objects("log")...); !slices.Equal(now, needed) {
 		t.Errorf("the store has %v, and the hold needs %v", now, needed)
 	}
-	_, err = s.readGroups(r.ctx, snapshot.Groups)
+	_, err = snapshot.ReadGroups(r.ctx)
 	r.must(errors.Join(err, snapshot.Check(r.ctx)))
 	snapshot.Release()
 	if snapshot.Check(r.ctx) == nil {
