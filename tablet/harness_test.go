@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"flag"
 	"fmt"
+	"iter"
 	"log/slog"
 	"strings"
 	"sync/atomic"
@@ -240,8 +241,12 @@ func flatten(row *pb.Row) (cells []flatCell) {
 	return cells
 }
 
-func (w *world) cells(ctx context.Context, req *pb.ReadRowsRequest) (cells []flatCell, err error) {
-	for row, err := range w.Rows(ctx, req) {
+func (w *world) cells(ctx context.Context, req *pb.ReadRowsRequest) ([]flatCell, error) {
+	return flattenAll(w.Rows(ctx, req))
+}
+
+func flattenAll(rows iter.Seq2[*pb.Row, error]) (cells []flatCell, err error) {
+	for row, err := range rows {
 		if err != nil {
 			return cells, err
 		}

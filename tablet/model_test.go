@@ -1,7 +1,9 @@
 package tablet_test
 
 import (
+	"context"
 	"fmt"
+	"iter"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -11,14 +13,38 @@ import (
 
 	"cloud.google.com/go/bigtable/admin/apiv2/adminpb"
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"cloud.google.com/go/longrunning/autogen/longrunningpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
 )
 
-// play applies the same random calls to a store and to the model.
+// service is the calls of a play: those of a store, or of a cluster.
+type service interface {
+	MutateRow(context.Context, *pb.MutateRowRequest) (*pb.MutateRowResponse, error)
+	MutateRows(context.Context, *pb.MutateRowsRequest, func(*pb.MutateRowsResponse) error) error
+	CheckAndMutateRow(context.Context, *pb.CheckAndMutateRowRequest) (*pb.CheckAndMutateRowResponse, error)
+	ReadModifyWriteRow(context.Context, *pb.ReadModifyWriteRowRequest) (*pb.ReadModifyWriteRowResponse, error)
+	Rows(context.Context, *pb.ReadRowsRequest) iter.Seq2[*pb.Row, error]
+	SampleRowKeys(context.Context, *pb.SampleRowKeysRequest, func(*pb.SampleRowKeysResponse) error) error
+	CreateTable(context.Context, *adminpb.CreateTableRequest) (*adminpb.Table, error)
+	DeleteTable(context.Context, *adminpb.DeleteTableRequest) (*emptypb.Empty, error)
+	ModifyColumnFamilies(context.Context, *adminpb.ModifyColumnFamiliesRequest) (*adminpb.Table, error)
+	DropRowRange(context.Context, *adminpb.DropRowRangeRequest) (*emptypb.Empty, error)
+	CreateBackup(context.Context, *adminpb.CreateBackupRequest) (*longrunningpb.Operation, error)
+	DeleteBackup(context.Context, *adminpb.DeleteBackupRequest) (*emptypb.Empty, error)
+	RestoreTable(context.Context, *adminpb.RestoreTableRequest) (*longrunningpb.Operation, error)
+}
+
+// play applies the same random calls to a service and to the model. Its world gives the time.
 type play struct {
 	*world
+	service
+	stop, crash func()
+	// collects is set if nothing is compacted between two calls, so that the model can follow garbage collection.
+	collects bool
+
 	g       generator
 	m       *model
 	backup  *model
@@ -27,30 +53,35 @@ type play struct {
 
 func TestStoreAgreesWithModel(t *testing.T) {
 	eachSeed(t, 6, func(t *testing.T, seed uint64) {
-		p := &play{world: newWorld(t, tiny), g: generator{rand.New(rand.NewPCG(seed, 0)), 1000, epoch.UnixMicro()}}
-		granularity := "MILLIS"
-		if seed%3 == 0 {
-			granularity, p.g.unit = "MICROS", 1
-		}
-		p.m = &model{rules: map[string]*adminpb.GcRule{}, rows: map[string][]flatCell{}, doomed: map[flatCell]bool{}}
-		call(p.world, p.CreateTable, `parent: "$I" table_id: "t" table {granularity: %s}`, granularity)
-		// Spent ids put the boundary between short and long ones among the families in use.
-		call(p.world, p.ModifyColumnFamilies, `name: "$T" %s`,
-			strings.Repeat(`modifications {id: "x" create {}} modifications {id: "x" drop: true}`, 58+int(seed%4)))
-		for _, family := range allFamilies {
-			p.createFamily(family)
-		}
-		for range 400 {
-			p.step()
-			p.compareAll()
-			for range 3 {
-				p.read()
-			}
-		}
-		if p.deepest < 4 {
-			t.Errorf("the table never had more than %d tablets", p.deepest)
-		}
+		w := newWorld(t, tiny)
+		(&play{world: w, service: w, stop: w.restart, crash: w.cutPower, collects: true}).run(seed)
 	})
+}
+
+func (p *play) run(seed uint64) {
+	p.g = generator{rand.New(rand.NewPCG(seed, 0)), 1000, epoch.UnixMicro()}
+	granularity := "MILLIS"
+	if seed%3 == 0 {
+		granularity, p.g.unit = "MICROS", 1
+	}
+	p.m = &model{rules: map[string]*adminpb.GcRule{}, rows: map[string][]flatCell{}, doomed: map[flatCell]bool{}}
+	call(p.world, p.CreateTable, `parent: "$I" table_id: "t" table {granularity: %s}`, granularity)
+	// Spent ids put the boundary between short and long ones among the families in use.
+	call(p.world, p.ModifyColumnFamilies, `name: "$T" %s`,
+		strings.Repeat(`modifications {id: "x" create {}} modifications {id: "x" drop: true}`, 58+int(seed%4)))
+	for _, family := range allFamilies {
+		p.createFamily(family)
+	}
+	for range 400 {
+		p.step()
+		p.compareAll()
+		for range 3 {
+			p.read()
+		}
+	}
+	if p.deepest < 4 {
+		p.t.Errorf("the table never had more than %d tablets", p.deepest)
+	}
 }
 
 func (p *play) micros() int64 { return p.now().UnixMicro() / p.g.unit * p.g.unit }
@@ -59,7 +90,8 @@ func (p *play) step() {
 	switch n := p.g.IntN(100); {
 	case n < 40:
 		req := parse[pb.MutateRowRequest](p.t, fmt.Sprintf(wholeTable+"row_key: %q mutations: %s", p.g.row(), p.g.mutations(1)))
-		p.mutate(string(req.GetRowKey()), req.GetMutations()...)
+		_, err := p.MutateRow(p.ctx, req)
+		p.check(err)
 		p.m.mutate(string(req.GetRowKey()), req.GetMutations(), p.micros())
 	case n < 55:
 		p.mutateRows()
@@ -69,16 +101,18 @@ func (p *play) step() {
 		p.readModifyWrite()
 	case n < 84:
 		p.advance(time.Duration(p.g.IntN(1500)) * time.Microsecond)
-	case n < 87:
+	case n < 87 && p.collects:
 		p.setRule()
-	case n < 89:
+	case n < 89 && p.collects:
 		p.check(p.CompactTable(table))
 		garbage := p.m.garbage(p.now().UnixMicro())
 		p.m.removeAll(func(c flatCell) bool { return garbage[c.name()] })
+	case n < 89:
+		p.mutateRows()
 	case n < 91:
-		p.restart()
+		p.stop()
 	case n < 93:
-		p.cutPower()
+		p.crash()
 	case n < 95:
 		p.dropRows()
 	case n < 96:
@@ -91,7 +125,7 @@ func (p *play) step() {
 	case n < 98:
 		p.backUpOrRestore()
 	default:
-		p.deepest = max(p.deepest, p.tablets(table))
+		p.deepest = max(p.deepest, len(call(p.world, unary(p.SampleRowKeys), wholeTable)))
 	}
 }
 
@@ -163,7 +197,7 @@ func (p *play) dropRows() {
 
 func (p *play) backUpOrRestore() {
 	if p.backup == nil {
-		p.createBackup("b", day)
+		call(p.world, p.CreateBackup, `parent: "$C" backup_id: "b" backup {source_table: "$T" expire_time {%s}}`, p.in(day))
 		p.backup = p.m.clone()
 		return
 	}
@@ -178,7 +212,7 @@ func (p *play) backUpOrRestore() {
 // not, but once it is gone it must stay gone.
 func (p *play) compareAll() {
 	req := &pb.ReadRowsRequest{TableName: table}
-	got, err := p.cells(p.ctx, req)
+	got, err := flattenAll(p.Rows(p.ctx, req))
 	p.check(err)
 	maps.Copy(p.m.doomed, p.m.garbage(p.now().UnixMicro()))
 	present := map[flatCell]bool{}
@@ -192,7 +226,7 @@ func (p *play) compareAll() {
 func (p *play) read() {
 	req := parse[pb.ReadRowsRequest](p.t, fmt.Sprintf(wholeTable+"rows {%s} filter {%s} rows_limit: %d reversed: %v",
 		p.g.rowSet(), p.g.filter(p.g.IntN(4), true, true), pick(p.g, 0, 0, p.g.IntN(6)), p.g.IntN(3) == 0))
-	got, err := p.cells(p.ctx, req)
+	got, err := flattenAll(p.Rows(p.ctx, req))
 	p.check(err)
 	p.compare(req, got, p.m.read(req))
 }
