@@ -189,6 +189,7 @@ func (m *Member) run(ctx context.Context, i *incarnation) error {
 		select {
 		case <-ctx.Done():
 			i.node.HandOver()
+			i.db.tasks.StopDispatch()
 			m.process.workers.Close() // before the server, which they may call as they stop
 			i.db.server.close()
 			return errors.Join(i.node.Close(), i.db.closeLayers())

@@ -28,6 +28,7 @@ import (
 	"github.com/stele/stele/internal/server/otlp"
 	"github.com/stele/stele/internal/server/rpc"
 	"github.com/stele/stele/internal/server/tabletroute"
+	"github.com/stele/stele/internal/tasks"
 	"github.com/stele/stele/internal/tasks/worker"
 	"github.com/stele/stele/lsm"
 	"github.com/stele/stele/tablet"
@@ -52,13 +53,16 @@ type Options struct {
 	// IndexFile is an index.yaml or datastore-indexes.xml. Every Datastore database gets its indexes.
 	IndexFile string
 	// Emulator is for tests. A query builds the index that it lacks and appends it
-	// to IndexFile; POST /reset empties Datastore, and POST /shutdown makes Serve return.
+	// to IndexFile; POST /reset empties Datastore and the task queues, and POST /shutdown
+	// makes Serve return. A task that asks for an identity token is sent without one.
 	Emulator bool
 	// RequireIndexes makes a query that lacks an index fail, also with Emulator.
 	RequireIndexes bool
 	// TransferDir is the one folder in which Datastore's admin API may import and
 	// export files. Without it those calls are refused.
 	TransferDir string
+	// TaskTargets are the URL prefixes that HTTP tasks may call. By default they may call nothing.
+	TaskTargets []string
 	// Services are the workers that take App Engine tasks. Their commands start with the first call of Serve.
 	Services []Service
 	// Access says who may call the listeners given to Serve.
@@ -80,6 +84,7 @@ func Kinds() map[string]lsm.Kind {
 	kinds := tablet.Kinds()
 	maps.Copy(kinds, datastore.Kinds())
 	maps.Copy(kinds, colmeta.Kinds())
+	maps.Copy(kinds, tasks.Kinds())
 	return kinds
 }
 
@@ -90,6 +95,7 @@ type DB struct {
 	bigtable  *tablet.Store
 	datastore *datastore.Store
 	colmeta   *colmeta.Catalog
+	tasks     *tasks.Store
 	server    lazyServer
 	notice    notice
 	// closeLayers closes the layers and then the engine.
@@ -101,6 +107,7 @@ type process struct {
 	workers          *worker.Pool
 	policy           *access.Policy
 	datastoreOptions datastore.Options
+	tasksOptions     tasks.Options
 }
 
 func (o Options) withDefaults() Options {
@@ -117,6 +124,9 @@ func (p *process) prepare(opts Options) (err error) {
 		return err
 	}
 	if p.workers, err = opts.workers(); err != nil {
+		return err
+	}
+	if p.tasksOptions, err = opts.forTasks(p.workers); err != nil {
 		return err
 	}
 	p.policy, err = access.Load(access.Options(opts.Access))
@@ -152,7 +162,8 @@ func Open(dir string, opts Options) (*DB, error) {
 		return nil, err
 	}
 	db.close = sync.OnceValue(func() error {
-		db.workers.Close() // first, since they may call the server as they stop
+		db.tasks.StopDispatch()
+		db.workers.Close() // before the server, since they may call the server as they stop
 		db.server.close()
 		db.notice.withdraw()
 		return db.closeLayers()
@@ -173,11 +184,19 @@ func (db *DB) openLayers(opts Options, spoolDir string, node *cluster.Node) erro
 	if db.bigtable, err = tablet.Open(db.engine, tablet.Options{SplitSize: opts.SplitSize, Logger: opts.Logger, Cluster: tabletroute.Cluster(node)}); err != nil {
 		return errors.Join(err, db.engine.Close())
 	}
+	tasksOptions := db.tasksOptions
+	tasksOptions.Shared = node != nil
+	if db.tasks, err = tasks.Open(db.engine, tasksOptions); err != nil {
+		return errors.Join(err, db.bigtable.Close(), db.engine.Close())
+	}
+	datastoreOptions.Outbox = db.tasks
 	if db.datastore, err = datastore.Open(db.engine, datastoreOptions); err != nil {
+		db.tasks.Close()
 		return errors.Join(err, db.bigtable.Close(), db.engine.Close())
 	}
 	transfers, err := transfer.NewOperations(db.datastore, opts.TransferDir)
 	if err != nil {
+		db.tasks.Close()
 		return errors.Join(err, db.datastore.Close(), db.bigtable.Close(), db.engine.Close())
 	}
 	db.server.config = server.Config{
@@ -188,12 +207,14 @@ func (db *DB) openLayers(opts Options, spoolDir string, node *cluster.Node) erro
 		Engine:    db.engine,
 		Bigtable:  db.bigtable,
 		Datastore: db.datastore,
+		Tasks:     db.tasks,
 		Workers:   db.workers,
 		Transfers: transfers,
 		Emulator:  opts.Emulator,
 		Colmeta:   db.colmeta,
 	}
 	db.closeLayers = func() error {
+		db.tasks.Close()
 		return errors.Join(transfers.Close(), db.datastore.Close(), db.bigtable.Close(), db.engine.Close())
 	}
 	return nil

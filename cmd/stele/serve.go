@@ -57,6 +57,7 @@ func serve(ctx context.Context, settings serveSettings, out io.Writer) (err erro
 		SplitSize:      int64(settings.splitSize),
 		IndexFile:      settings.indexFile,
 		TransferDir:    settings.transferDir,
+		TaskTargets:    settings.taskTargets.items(),
 		Services:       settings.config.services,
 		Emulator:       settings.emulator,
 		RequireIndexes: settings.requireIndexes,

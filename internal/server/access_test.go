@@ -82,6 +82,7 @@ func TestEveryRouteNeedsItsAccess(t *testing.T) {
 		untried[pattern] = true
 	}
 	delete(untried, "/v1/") // the routes within it are listed
+	delete(untried, "/v2/")
 	for _, sample := range routes {
 		request, absent := strings.CutPrefix(sample.request, "?")
 		parts := strings.SplitN(request+" ", " ", 3)
@@ -92,7 +93,7 @@ func TestEveryRouteNeedsItsAccess(t *testing.T) {
 		t.Run(pattern, func(t *testing.T) {
 			walk(t, sample.needs, func(f *fixture, grant string) (codes.Code, string) {
 				switch code, text := f.fetch(grant, parts[0]+" "+parts[1], parts[2]); {
-				case code == http.StatusOK, absent && code == http.StatusNotFound:
+				case code == http.StatusOK, absent && (code == http.StatusNotFound || code == http.StatusNotImplemented):
 					return codes.OK, ""
 				case code == http.StatusUnauthorized:
 					return codes.Unauthenticated, text
@@ -122,6 +123,8 @@ func TestUnguardedRouteIsForTheAdministrator(t *testing.T) {
 // Each of these passes the gate as a call on q, and tries to get at p.
 func TestCallOnOneProjectCannotReachAnother(t *testing.T) {
 	f := newFixture(t)
+	_, err := f.call("admin:q", queues+"CreateQueue", `{"parent": "projects/q/locations/l", "queue": {"name": "projects/q/locations/l/queues/u"}}`)
+	must(t, err)
 	const key = `{"partitionId": {"projectId": "p"}, "path": [{"kind": "K", "name": "secret"}]}`
 	for _, c := range [][2]string{
 		{entities + "Lookup", `{"projectId": "q", "keys": [` + key + `]}`},
@@ -147,13 +150,17 @@ func TestCallOnOneProjectCannotReachAnother(t *testing.T) {
 		{tools + "Map", `{"Project": "q", "Name": "new", "Edit": {"Verb": "delete", "Query": "SELECT * FROM K"}}`},
 		{tools + "Statistics", `{"Database": {"Project": "q"}}`},
 		{transfers + "Export", `{"Project": "q"}`},
+		{queues + "CreateQueue", `{"parent": "projects/q/locations/l", "queue": {"name": "$QUEUE-2"}}`},
+		{queues + "GetQueue", `{"name": "projects/q/../p/locations/l/queues/u"}`},
+		{queues + "CreateTask", `{"parent": "projects/q/locations/l/queues/u", "task": {"name": "$QUEUE/tasks/new", $WORK}}`},
+		{queues + "BatchCreateTasks", `{"parent": "projects/q/locations/l/queues/u", "requests": [{"parent": "$QUEUE", "task": {$WORK}}]}`},
 	} {
 		before := f.state()
 		if reply, err := f.call("admin:q", c[0], c[1]); err == nil || f.state() != before {
 			t.Errorf("%s %s gave %v, %v", c[0], c[1], reply, err)
 		}
 	}
-	_, err := f.call("read:p", entities+"Rollback", `{"projectId": "p", $TRANSACTION}`)
+	_, err = f.call("read:p", entities+"Rollback", `{"projectId": "p", $TRANSACTION}`)
 	must(t, err)
 
 	for _, c := range [][2]string{

@@ -9,10 +9,12 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"cloud.google.com/go/longrunning/autogen/longrunningpb"
 	"google.golang.org/grpc"
@@ -69,6 +71,7 @@ type fixture struct {
 	t            *testing.T
 	db           *stele.DB
 	addr, folder string
+	handler      string // the URL that tasks call, which never answers
 	conn         *grpc.ClientConn
 	names        []string // placeholders in requests, each followed by its value
 }
@@ -84,13 +87,16 @@ func newEmptyFixture(t *testing.T) *fixture {
 	must(t, os.WriteFile(tokens, []byte(lines.String()), 0o600))
 	policy, err := access.Load(access.Options{Tokens: tokens})
 	must(t, err)
-	f.db, err = stele.Open("", stele.Options{InMemory: true, Memory: stele.MinMemory, Logger: log})
+	handler := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
+	t.Cleanup(handler.Close)
+	f.handler = handler.URL
+	f.db, err = stele.Open("", stele.Options{TaskTargets: []string{f.handler}, DrainTime: time.Millisecond, InMemory: true, Memory: stele.MinMemory, Logger: log})
 	must(t, err)
 	transfers, err := transfer.NewOperations(f.db.Datastore(), f.folder)
 	must(t, err)
 	f.Server = server.New(server.Config{
 		Config: rpc.Config{Memory: stele.DefaultMemory, SpoolDir: t.TempDir(), Logger: log}, Access: policy, Emulator: true,
-		Engine: f.db.Engine(), Bigtable: f.db.Bigtable(), Datastore: f.db.Datastore(), Colmeta: f.db.Colmeta(), Transfers: transfers,
+		Engine: f.db.Engine(), Bigtable: f.db.Bigtable(), Datastore: f.db.Datastore(), Colmeta: f.db.Colmeta(), Transfers: transfers, Tasks: f.db.Tasks(),
 	})
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
@@ -113,6 +119,7 @@ func newFixture(t *testing.T) *fixture {
 		"$INSTANCE", "projects/p/instances/i", "$TABLE", "projects/p/instances/i/tables/t", "$CLUSTER", "projects/p/instances/i/clusters/c",
 		"$BACKUP", "projects/p/instances/i/clusters/c/backups/b", "$KEY", `{"path": [{"kind": "K", "name": "secret"}]}`,
 		"$EXPIRY", expiry(7), "$LATER", expiry(8), "$SET", `{"setCell": {"familyName": "f", "value": "dg=="}}`,
+		"$LOCATION", "projects/p/locations/l", "$QUEUE", "projects/p/locations/l/queues/u", "$WORK", `"httpRequest": {"url": "` + f.handler + `"}`,
 	}
 	do := func(method, request string) protoreflect.Message {
 		t.Helper()
@@ -141,6 +148,8 @@ func newFixture(t *testing.T) *fixture {
 	export := await(do(indexes+"ExportEntities", `{"projectId": "p", "outputUrlPrefix": "gs://p/kept"}`))
 	do(tools+"SetTTL", `{"Database": {"Project": "p"}, "Kind": "Session", "Property": "until"}`)
 	do(tools+"Map", `{"Database": {"Project": "p"}, "Name": "done", "Edit": {"Verb": "drop", "Kind": "K", "Property": "absent"}}`)
+	do(queues+"CreateQueue", `{"parent": "$LOCATION", "queue": {"name": "$QUEUE"}}`)
+	do(queues+"BatchCreateTasks", `{"parent": "$QUEUE", "requestId": "first", "requests": [{"task": {"name": "$QUEUE/tasks/t", "scheduleTime": "$EXPIRY", $WORK}}]}`)
 	transaction, err := protojson.Marshal(do(entities+"BeginTransaction", `{"projectId": "p", "transactionOptions": {"readOnly": {}}}`).Interface())
 	must(t, err)
 	if code, body := f.fetch(everybody, "POST /colmeta/v1/tables/t/commit", catalogFile("first")); code != http.StatusOK {

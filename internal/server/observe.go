@@ -12,7 +12,7 @@ import (
 // routeObservers adds metrics and profiles. They answer however busy the server is.
 func (s *Server) routeObservers(config Config) {
 	sources := metrics.Sources{
-		Calls: s.grpc.Gate.Metrics, Queue: s.grpc.Gate.Queue, Engine: config.Engine, Workers: config.Workers,
+		Calls: s.grpc.Gate.Metrics, Queue: s.grpc.Gate.Queue, Engine: config.Engine, Workers: config.Workers, Tasks: config.Tasks,
 		OpenTransactions: func() int { return config.Datastore.OpenTransactions(time.Hour) },
 	}
 	if config.Node != nil {

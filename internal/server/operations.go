@@ -10,6 +10,7 @@ import (
 	"github.com/stele/stele/internal/server/forward"
 	"github.com/stele/stele/internal/server/indexadmin"
 	"github.com/stele/stele/internal/server/rpc"
+	"github.com/stele/stele/internal/tasks"
 	"github.com/stele/stele/tablet"
 )
 
@@ -19,11 +20,12 @@ type operations struct {
 	indexes   indexadmin.Service
 	transfers transferOperations
 	router    *forward.Router // nil on one machine
+	tasks     *tasks.Store
 }
 
 func (o operations) register(server *rpc.Server) {
 	server.Register(longrunningpb.File_google_longrunning_operations_proto.Services().ByName("Operations"), rpc.Handlers{
-		"GetOperation":    byName(orTransfer(anywhere(o.router, "GetOperation", o.transfers.get), o.indexes.GetOperation), o.bigtable.GetOperation),
+		"GetOperation":    byName(orBatch(o.tasks, orTransfer(anywhere(o.router, "GetOperation", o.transfers.get), o.indexes.GetOperation)), o.bigtable.GetOperation),
 		"DeleteOperation": byName(orTransfer(anywhere(o.router, "DeleteOperation", o.transfers.delete), o.indexes.DeleteOperation), o.bigtable.DeleteOperation),
 		"CancelOperation": byName(orTransfer(anywhere(o.router, "CancelOperation", o.transfers.cancel), o.indexes.CancelOperation), o.bigtable.CancelOperation),
 		"WaitOperation":   byName(orTransfer(anywhere(o.router, "WaitOperation", o.transfers.wait), o.indexes.WaitOperation), o.bigtable.WaitOperation),

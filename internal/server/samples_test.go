@@ -11,6 +11,7 @@ const (
 	operations = "/google.longrunning.Operations/"
 	tools      = "/stele.v1.DatastoreTools/"
 	transfers  = "/stele.v1.DatastoreTransfer/"
+	queues     = "/google.cloud.tasks.v2.CloudTasks/"
 	health     = "/grpc.health.v1.Health/"
 
 	upsert   = `"mode": "NON_TRANSACTIONAL", "mutations": [{"upsert": {"key": $KEY}}]`
@@ -120,6 +121,22 @@ var calls = map[string][]sample{
 	transfers + "Export":   {{"read:p", `{"Database": {"Project": "p"}}`}, {"read:*", `{"Database": {"Project": "p"}, "Project": "q"}`}},
 	transfers + "Import":   {{"write:p", `{"Database": {"Project": "p"}}` + "\n"}},
 
+	queues + "ListQueues":       {{"read:p", `{"parent": "$LOCATION"}`}},
+	queues + "GetQueue":         {{"read:p", `{"name": "$QUEUE"}`}},
+	queues + "ListTasks":        {{"read:p", `{"parent": "$QUEUE"}`}},
+	queues + "GetTask":          {{"read:p", `{"name": "$QUEUE/tasks/t"}`}},
+	queues + "CreateTask":       {{"write:p", `{"parent": "$QUEUE", "task": {$WORK}}`}},
+	queues + "DeleteTask":       {{"write:p", `{"name": "$QUEUE/tasks/t"}`}},
+	queues + "BatchCreateTasks": {{"write:p", `{"parent": "$QUEUE", "requests": [{"task": {$WORK}}]}`}},
+	queues + "BatchDeleteTasks": {{"write:p", `{"parent": "$QUEUE", "names": ["$QUEUE/tasks/t"]}`}},
+	queues + "RunTask":          {{"admin:p", `{"name": "$QUEUE/tasks/t"}`}},
+	queues + "CreateQueue":      {{"admin:p", `{"parent": "$LOCATION", "queue": {"name": "$QUEUE-2"}}`}},
+	queues + "UpdateQueue":      {{"admin:p", `{"queue": {"name": "$QUEUE"}}`}},
+	queues + "DeleteQueue":      {{"admin:p", `{"name": "$QUEUE"}`}},
+	queues + "PurgeQueue":       {{"admin:p", `{"name": "$QUEUE"}`}},
+	queues + "PauseQueue":       {{"admin:p", `{"name": "$QUEUE"}`}},
+	queues + "ResumeQueue":      {{"admin:p", `{"name": "$QUEUE"}`}},
+
 	"/stele.v1.Backup/ReadFiles": {{"admin:*", "MANIFEST"}},
 	health + "Check":             {{anybody, `{}`}},
 	health + "List":              {{anybody, `{}`}},
@@ -130,7 +147,7 @@ var calls = map[string][]sample{
 }
 
 // routes has every route, as a request for it and then any body. One that starts with
-// "?" names something that the fixture lacks, and only has to get past the gate.
+// "?" names something that the fixture or Stele lacks, and only has to get past the gate.
 var routes = []sample{
 	{anybody, "GET /"},
 	{anyToken, "GET /whoami"},
@@ -157,6 +174,23 @@ var routes = []sample{
 	{"read:p", "?GET /v1/projects/p/databases/d/operations/create-1"},
 	{"admin:p", "?POST /v1/projects/p/databases/d/operations/transfer-1:cancel"},
 	{"admin:p", "?DELETE /v1/projects/p/databases/d/operations/transfer-1"},
+
+	{"read:p", "GET /v2/$LOCATION/queues?parent=projects/q/locations/l"},
+	{"admin:p", `POST /v2/$LOCATION/queues {"name": "$QUEUE-2"}`},
+	{"read:p", "GET /v2/$QUEUE"},
+	{"admin:p", `PATCH /v2/$QUEUE?updateMask=rateLimits.maxDispatchesPerSecond {"name": "projects/q/locations/l/queues/u"}`},
+	{"admin:p", "DELETE /v2/$QUEUE"},
+	{"admin:p", "POST /v2/$QUEUE:pause"},
+	{"read:p", "GET /v2/$QUEUE/tasks?responseView=FULL"},
+	{"write:p", `POST /v2/$QUEUE/tasks {"task": {$WORK}}`},
+	{"write:p", `POST /v2/$QUEUE/tasks:batchCreate {"requests": [{"task": {$WORK}}]}`},
+	{"write:p", `POST /v2/$QUEUE/tasks:batchDelete {"names": ["$QUEUE/tasks/t"]}`},
+	{"read:p", "GET /v2/$QUEUE/tasks/t"},
+	{"write:p", "DELETE /v2/$QUEUE/tasks/t"},
+	{"admin:p", "POST /v2/$QUEUE/tasks/t:run"},
+	{"read:p", "GET /v2/$LOCATION/operations/u.create.first"},
+	{"admin:p", "?GET /v2/$LOCATION/cmekConfig"},
+	{"admin:p", "?PATCH /v2/$LOCATION/cmekConfig"},
 
 	{"read:@colmeta", "GET /colmeta/v1/tables"},
 	{"read:@colmeta", "GET /colmeta/v1/tables/t"},

@@ -30,6 +30,7 @@ import (
 	"github.com/stele/stele/internal/server/otlp"
 	"github.com/stele/stele/internal/server/rpc"
 	"github.com/stele/stele/internal/server/tabletroute"
+	"github.com/stele/stele/internal/tasks"
 	"github.com/stele/stele/internal/tasks/worker"
 	"github.com/stele/stele/lsm"
 	"github.com/stele/stele/tablet"
@@ -51,6 +52,7 @@ type Config struct {
 	Bigtable  *tablet.Store
 	Datastore *datastore.Store
 	Transfers *transfer.Operations
+	Tasks     *tasks.Store
 	Workers   *worker.Pool // may be nil
 	// Emulator adds POST /reset, and POST /shutdown, which makes Serve return.
 	Emulator bool
@@ -101,12 +103,13 @@ func New(config Config) *Server {
 	tablets := tabletroute.New(router, config.Bigtable)
 	registerBigtable(s.grpc, config.Bigtable, tablets)
 	registerDatastore(s.grpc, config.Datastore, config.Transfers)
-	operations{config.Bigtable, indexadmin.New(config.Datastore), transferOperations{config.Transfers}, router}.register(s.grpc)
+	registerTasks(s.grpc, config.Tasks)
+	operations{config.Bigtable, indexadmin.New(config.Datastore), transferOperations{config.Transfers}, router, config.Tasks}.register(s.grpc)
 	s.routeREST()
 	s.routeStatus(config.Access)
 	s.routeObservers(config)
 	if config.Emulator {
-		s.routeEmulator(config.Datastore)
+		s.routeEmulator(config.Datastore, config.Tasks)
 	}
 	registerBackup(s.grpc, config.Engine)
 	s.routeColmeta(config.Colmeta)

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"io"
 	"net/http"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/stele/stele/internal/server/access"
 	"github.com/stele/stele/internal/server/gate"
 	"github.com/stele/stele/internal/server/rpc"
+	"github.com/stele/stele/internal/tasks"
 )
 
 // restRoot has only URLs that run a gRPC method, and so pass the gate as that method.
@@ -18,12 +20,14 @@ const unguardedRoute = "unguarded route"
 func (s *Server) routeREST() {
 	rest := http.NewServeMux()
 	routeDatastore(rest, s.grpc)
+	routeTasks(rest, s.grpc)
 	s.routes.Handle(restRoot, rest)
+	s.routes.Handle(tasksRoot, rest)
 }
 
 // closeUnguarded serves the routes, leaving any that the gate does not know to the server's administrator.
 func (s *Server) closeUnguarded() http.Handler {
-	guarded := map[string]bool{"": true /* not found */, restRoot: true}
+	guarded := map[string]bool{"": true /* not found */, restRoot: true, tasksRoot: true}
 	for _, spec := range s.grpc.Specs() {
 		guarded[spec.Method] = true
 	}
@@ -48,9 +52,9 @@ func (s *Server) routeStatus(policy *access.Policy) {
 }
 
 // routeEmulator adds the URLs with which test harnesses control Google's emulator.
-func (s *Server) routeEmulator(store *datastore.Store) {
+func (s *Server) routeEmulator(store *datastore.Store, queues *tasks.Store) {
 	s.handle("POST /reset", gate.Admin, func(w http.ResponseWriter, r *http.Request) {
-		if err := s.whileHoldingDatabases(r.Context(), func() error { return store.Reset(r.Context()) }); err != nil {
+		if err := s.whileHoldingDatabases(r.Context(), func() error { return cmp.Or(queues.Reset(r.Context()), store.Reset(r.Context())) }); err != nil {
 			rpc.WriteError(w, r, err)
 			return
 		}

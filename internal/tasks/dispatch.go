@@ -27,7 +27,7 @@ func earlier(a, b rows.Duty) rows.Duty {
 }
 
 func (q *queue) isRunningLocked() bool {
-	return !q.halted && q.project.store.dispatches && q.config().State == pb.Queue_RUNNING
+	return !q.halted && q.project.store.dispatches.Load() && q.config().State == pb.Queue_RUNNING
 }
 
 // noteLocked tells the dispatcher of a task that has been committed.

@@ -171,23 +171,21 @@ func (p *project) allQueues() (all []*queue) {
 	for _, queues := range p.queues {
 		all = append(all, queues...)
 	}
-	slices.SortFunc(all, func(a, b *queue) int { return cmp.Or(strings.Compare(a.id, b.id), strings.Compare(a.location, b.location)) })
+	slices.SortFunc(all, func(a, b *queue) int {
+		return cmp.Or(strings.Compare(a.id, b.id), strings.Compare(a.location, b.location))
+	})
 	return all
 }
 
-// halt lets no change of a queue and no attempt begin.
+// halt lets no queue be loaded, made or changed.
 func (p *project) halt() {
 	p.admin.Lock()
 	defer p.admin.Unlock()
 	p.halted = true
-	for _, q := range p.allQueues() {
-		q.halt()
-	}
 }
 
-// wait returns when a halted project writes no more.
-func (p *project) wait() {
-	p.work.Wait()
+// endWrites waits for the calls that are writing tasks, and refuses later ones.
+func (p *project) endWrites() {
 	for _, q := range p.allQueues() {
 		_ = q.alone(context.Background(), func() error { q.end(errStopped); return nil }) // only a context could fail it
 	}

@@ -19,8 +19,8 @@ import (
 
 const (
 	maxQueuesPage = 9800
-	// maxPageBytes keeps a page below the 4 MiB that clients take by default.
-	maxPageBytes = 3 << 20
+	// MaxPageBytes ends a page of a list, which so stays below the 4 MiB that clients take by default.
+	MaxPageBytes = 3 << 20
 )
 
 func errNoQueue(name rules.Name) error {
@@ -74,7 +74,7 @@ func parsePage(list, token string, size, most int32) (page, error) {
 	return page{list: list, after: after, room: int(min(cmp.Or(size, most), most))}, nil
 }
 
-func (p *page) isFull() bool { return p.room == 0 || p.bytes >= maxPageBytes }
+func (p *page) isFull() bool { return p.room == 0 || p.bytes >= MaxPageBytes }
 
 func (p *page) add(id string, item proto.Message) {
 	p.after, p.room, p.bytes = id, p.room-1, p.bytes+proto.Size(item)

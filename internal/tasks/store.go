@@ -109,7 +109,7 @@ type Store struct {
 	locks       keyspace.Locks
 	sender      *deliver.Sender
 	definitions map[string]*pb.Queue // nil without a queue file
-	dispatches  bool
+	dispatches  atomic.Bool
 
 	inFlight atomic.Int64 // the cost of all attempts
 	lastID   atomic.Int64
@@ -129,7 +129,7 @@ func Open(db *lsm.DB, opts Options) (_ *Store, err error) {
 	}
 	opts.Logger, opts.Memory = cmp.Or(opts.Logger, slog.Default()), cmp.Or(opts.Memory, defaultMemory)
 	s := &Store{db: db, opts: opts, sender: deliver.NewSender(opts.Targets, opts.Workers), projects: map[string]*project{}}
-	s.dispatches = !db.ReadOnly() && (!opts.Targets.IsEmpty() || len(opts.Workers.Status()) > 0)
+	s.dispatches.Store(!db.ReadOnly() && (!opts.Targets.IsEmpty() || len(opts.Workers.Status()) > 0))
 	if s.definitions, err = define(opts.Queues); err != nil {
 		return nil, err
 	}
@@ -172,7 +172,7 @@ func (s *Store) adopt(tables map[keyspace.TableID]*keyspace.Table) error {
 		s.projects[id] = s.newProject(id, table)
 		adopted = append(adopted, s.projects[id])
 	}
-	if s.dispatches {
+	if s.dispatches.Load() {
 		s.loading.Go(func() {
 			for _, p := range adopted {
 				p.loadSoon()
@@ -190,26 +190,42 @@ func (s *Store) Release(project string) {
 	delete(s.projects, project)
 	s.mu.Unlock()
 	if p != nil {
-		s.stop(p)
+		p.halt()
+		s.drain(p)
+		p.endWrites()
 		s.dir.Release(p.table)
 	}
 }
 
-// Close ends dispatch. The caller then closes the workers and the DB.
+// StopDispatch sends no more tasks, and waits for those in flight. Calls go on. It
+// comes before the workers close, so that their end fails no attempt.
+func (s *Store) StopDispatch() {
+	s.dispatches.Store(false)
+	s.mu.RLock()
+	projects := slices.Collect(maps.Values(s.projects))
+	s.mu.RUnlock()
+	s.drain(projects...)
+}
+
+// Close ends dispatch and calls. The caller then closes the DB.
 func (s *Store) Close() {
 	s.mu.Lock()
 	s.closed = true
-	projects := slices.Collect(maps.Values(s.projects))
 	s.mu.Unlock()
-	s.stop(projects...)
+	s.StopDispatch()
+	for _, id := range s.Projects() {
+		s.Release(id)
+	}
 	s.loading.Wait()
 	s.sender.Close()
 	s.dir.Close()
 }
 
-func (s *Store) stop(projects ...*project) {
+func (s *Store) drain(projects ...*project) {
 	for _, p := range projects {
-		p.halt()
+		for _, q := range p.allQueues() {
+			q.halt()
+		}
 	}
 	abort := func() {
 		for _, p := range projects {
@@ -219,7 +235,7 @@ func (s *Store) stop(projects ...*project) {
 	defer abort()
 	defer time.AfterFunc(s.opts.DrainTime, abort).Stop()
 	for _, p := range projects {
-		p.wait()
+		p.work.Wait()
 	}
 }
 

@@ -291,7 +291,7 @@ func (q *queue) force(a *attempt, size int) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	switch s := q.project.store; {
-	case q.halted:
+	case q.halted || !s.dispatches.Load():
 		return errStopped
 	case q.active > 0 && s.inFlight.Load() >= s.opts.Memory:
 		return status.Error(codes.ResourceExhausted, "the tasks in flight take all the memory that they may")

@@ -33,6 +33,10 @@ var services = map[string][]rule{
 	"google.datastore.admin.v1.DatastoreAdmin": {
 		{gate.Read, gate.Frontend, "GetIndex ListIndexes"},
 	},
+	"google.cloud.tasks.v2.CloudTasks": {
+		{gate.Read, gate.Frontend, "ListQueues GetQueue ListTasks GetTask"},
+		{gate.Write, gate.Frontend, "CreateTask DeleteTask BatchCreateTasks BatchDeleteTasks"},
+	},
 	"google.longrunning.Operations": {
 		{gate.Read, gate.Frontend, "GetOperation ListOperations"},
 		{gate.Read, gate.Exempt, "WaitOperation"},

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"cloud.google.com/go/cloudtasks/apiv2/cloudtaskspb"
 	"cloud.google.com/go/datastore/apiv1/datastorepb"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
@@ -38,6 +39,8 @@ func Request(req proto.Message) (r gate.Request) {
 		r.Project, r.Target = projectOf(name), name[strings.LastIndexByte(name, '/')+1:]
 	case entityRequest:
 		r.Project = req.GetProjectId()
+	case *cloudtaskspb.CreateTaskRequest:
+		return gate.Request{Project: projectOf(req.Parent), Target: req.Parent[strings.LastIndexByte(req.Parent, '/')+1:]}
 	default:
 		return resources(req.ProtoReflect())
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/stele/stele/internal/server/admission"
+	"github.com/stele/stele/internal/tasks"
 	"github.com/stele/stele/internal/tasks/worker"
 	"github.com/stele/stele/internal/trace"
 	"github.com/stele/stele/lsm"
@@ -23,6 +24,7 @@ type Sources struct {
 	Calls            *Calls
 	Queue            *admission.Queue
 	Engine           *lsm.DB
+	Tasks            *tasks.Store
 	Workers          *worker.Pool
 	OpenTransactions func() int
 	Cluster          prometheus.CollectorFunc // nil on one machine
@@ -34,6 +36,7 @@ func Handler(sources Sources) http.Handler {
 		registry := prometheus.NewRegistry()
 		registry.MustRegister(sources.Calls.total, sources.Calls.seconds, prometheus.CollectorFunc(sources.collect),
 			prometheus.CollectorFunc(sources.collectWorkers), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+		registry.MustRegister(prometheus.CollectorFunc(sources.collectQueues))
 		if sources.Cluster != nil {
 			registry.MustRegister(sources.Cluster)
 		}

@@ -29,7 +29,7 @@ const (
 // Route maps an HTTP request to a call with one response, as Google's REST APIs do.
 type Route struct {
 	Method protoreflect.FullName
-	// Path has the request's string fields that the URL's path gives.
+	// Path has the request's string fields that the URL's path gives. A name like "queue.name" goes one message down.
 	Path map[protoreflect.Name]string
 	// Body is the field that the body fills, or empty for the whole request.
 	Body protoreflect.Name

@@ -8,9 +8,11 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/klauspost/compress/gzip"
@@ -19,10 +21,13 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/fieldmaskpb"
 )
 
 // idleParameters are those of Google's system parameters that change no result.
 var idleParameters = []string{"access_token", "key", "prettyPrint", "quotaUser", "userProject", ".xgafv"}
+
+var capitals = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("[A-Z]") })
 
 func (c *Call) receiveWeb(req proto.Message, decode func(wire []byte) error) error {
 	if err := c.readWeb(); err != nil {
@@ -124,7 +129,11 @@ func (e *exchange) bindURL(req protoreflect.Message) error {
 		}
 	}
 	for name, text := range e.route.Path {
-		req.Set(fields.ByName(name), protoreflect.ValueOfString(text))
+		into := req
+		if outer, inner, isNested := strings.Cut(string(name), "."); isNested {
+			into, name = req.Mutable(fields.ByName(protoreflect.Name(outer))).Message(), protoreflect.Name(inner)
+		}
+		into.Set(into.Descriptor().Fields().ByName(name), protoreflect.ValueOfString(text))
 	}
 	return nil
 }
@@ -145,6 +154,20 @@ func setField(req protoreflect.Message, field protoreflect.FieldDescriptor, text
 		truth, err := strconv.ParseBool(text)
 		req.Set(field, protoreflect.ValueOfBool(truth))
 		return err == nil
+	case protoreflect.EnumKind:
+		if value := field.Enum().Values().ByName(protoreflect.Name(text)); value != nil {
+			text = strconv.Itoa(int(value.Number()))
+		}
+		number, err := strconv.ParseInt(text, 10, 32)
+		req.Set(field, protoreflect.ValueOfEnum(protoreflect.EnumNumber(number)))
+		return err == nil
+	case protoreflect.MessageKind:
+		mask, isMask := req.Mutable(field).Message().Interface().(*fieldmaskpb.FieldMask)
+		if isMask && text != "" {
+			// Clients spell the paths as JSON does, or as the messages do.
+			mask.Paths = strings.Split(strings.ToLower(capitals().ReplaceAllString(text, "_$0")), ",")
+		}
+		return isMask
 	}
 	return false
 }
