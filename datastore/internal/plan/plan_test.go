@@ -1,10 +1,7 @@
 package plan
 
 import (
-	"flag"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -15,33 +12,13 @@ import (
 	"github.com/stele/stele/datastore/internal/codec"
 	"github.com/stele/stele/datastore/internal/gql"
 	"github.com/stele/stele/datastore/internal/index"
+	"github.com/stele/stele/internal/scripts"
 )
-
-var rewrite = flag.Bool("rewrite", false, "replace the answers in testdata")
 
 // A script has lines of "index [ancestor] a -b", which adds an index of kind K;
 // "reset", which drops them all; and queries, in GQL or in protobuf's text format
 // between braces. The indented lines below a query are its plan or its error.
-func TestScripts(t *testing.T) {
-	files, _ := filepath.Glob("testdata/*.txt")
-	if len(files) == 0 {
-		t.Fatal("no scripts")
-	}
-	for _, file := range files {
-		script, err := os.ReadFile(file)
-		if err != nil {
-			t.Fatal(err)
-		}
-		got := play(t, string(script))
-		if *rewrite {
-			if err := os.WriteFile(file, []byte(got), 0o644); err != nil {
-				t.Fatal(err)
-			}
-		} else if got != string(script) {
-			t.Errorf("%s differs; see how with -rewrite and git diff", file)
-		}
-	}
-}
+func TestScripts(t *testing.T) { scripts.Run(t, play) }
 
 func play(t *testing.T, script string) string {
 	var out strings.Builder

@@ -3,37 +3,16 @@ package scale
 import (
 	"flag"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
-)
 
-var rewrite = flag.Bool("rewrite", false, "replace the answers in testdata")
+	"github.com/stele/stele/internal/scripts"
+)
 
 // A script has lines of "NAME -field=value...", which choose a policy, and of
 // "load -field=value...". The indented lines below each are its answer.
-func TestScripts(t *testing.T) {
-	files, _ := filepath.Glob("testdata/*.txt")
-	if len(files) == 0 {
-		t.Fatal("no scripts")
-	}
-	for _, file := range files {
-		script, err := os.ReadFile(file)
-		if err != nil {
-			t.Fatal(err)
-		}
-		got := play(t, string(script))
-		if *rewrite {
-			if err := os.WriteFile(file, []byte(got), 0o644); err != nil {
-				t.Fatal(err)
-			}
-		} else if got != string(script) {
-			t.Errorf("%s differs; see how with -rewrite and git diff", file)
-		}
-	}
-}
+func TestScripts(t *testing.T) { scripts.Run(t, play) }
 
 func play(t *testing.T, script string) string {
 	var out strings.Builder
