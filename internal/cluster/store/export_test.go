@@ -1,0 +1,5 @@
+package store
+
+func BackendOf(s *Store) Backend { return s.backend }
+
+var ReadSegment = readSegment
