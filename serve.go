@@ -39,6 +39,7 @@ func (db *DB) Serve(listener net.Listener) error {
 	}
 	db.notice.post(listener.Addr())
 	db.startWorkers(listener.Addr())
+	db.cron.Start()
 	return running.Serve(listener)
 }
 

@@ -29,6 +29,7 @@ import (
 	"github.com/stele/stele/internal/server/rpc"
 	"github.com/stele/stele/internal/server/tabletroute"
 	"github.com/stele/stele/internal/tasks"
+	"github.com/stele/stele/internal/tasks/cron"
 	"github.com/stele/stele/internal/tasks/worker"
 	"github.com/stele/stele/lsm"
 	"github.com/stele/stele/tablet"
@@ -52,6 +53,11 @@ type Options struct {
 	ReadOnly bool
 	// IndexFile is an index.yaml or datastore-indexes.xml. Every Datastore database gets its indexes.
 	IndexFile string
+	// QueueFile is a queue.yaml. Every project gets its queues.
+	QueueFile string
+	// CronFile is a cron.yaml, whose jobs run from the first call of Serve. CronProject keeps
+	// their tasks; DefaultCronProject by default.
+	CronFile, CronProject string
 	// Emulator is for tests. A query builds the index that it lacks and appends it
 	// to IndexFile; POST /reset empties Datastore and the task queues, and POST /shutdown
 	// makes Serve return. A task that asks for an identity token is sent without one.
@@ -96,6 +102,7 @@ type DB struct {
 	datastore *datastore.Store
 	colmeta   *colmeta.Catalog
 	tasks     *tasks.Store
+	cron      *cron.Scheduler
 	server    lazyServer
 	notice    notice
 	// closeLayers closes the layers and then the engine.
@@ -107,6 +114,7 @@ type process struct {
 	workers          *worker.Pool
 	policy           *access.Policy
 	datastoreOptions datastore.Options
+	cronJobs         []cron.Job
 	tasksOptions     tasks.Options
 }
 
@@ -127,6 +135,9 @@ func (p *process) prepare(opts Options) (err error) {
 		return err
 	}
 	if p.tasksOptions, err = opts.forTasks(p.workers); err != nil {
+		return err
+	}
+	if err = p.readTaskFiles(opts); err != nil {
 		return err
 	}
 	p.policy, err = access.Load(access.Options(opts.Access))
@@ -162,6 +173,7 @@ func Open(dir string, opts Options) (*DB, error) {
 		return nil, err
 	}
 	db.close = sync.OnceValue(func() error {
+		db.cron.Stop()
 		db.tasks.StopDispatch()
 		db.workers.Close() // before the server, since they may call the server as they stop
 		db.server.close()
@@ -199,6 +211,7 @@ func (db *DB) openLayers(opts Options, spoolDir string, node *cluster.Node) erro
 		db.tasks.Close()
 		return errors.Join(err, db.datastore.Close(), db.bigtable.Close(), db.engine.Close())
 	}
+	db.cron = cron.New(db.tasks, opts.cronProject(), db.cronJobs, opts.Logger)
 	db.server.config = server.Config{
 		Config:    rpc.Config{Memory: opts.Memory, SpoolDir: spoolDir, Logger: opts.Logger, NoTimelines: opts.NoTimelines, Exporter: exporter},
 		DrainTime: opts.DrainTime,
@@ -208,12 +221,14 @@ func (db *DB) openLayers(opts Options, spoolDir string, node *cluster.Node) erro
 		Bigtable:  db.bigtable,
 		Datastore: db.datastore,
 		Tasks:     db.tasks,
+		Cron:      db.cron,
 		Workers:   db.workers,
 		Transfers: transfers,
 		Emulator:  opts.Emulator,
 		Colmeta:   db.colmeta,
 	}
 	db.closeLayers = func() error {
+		db.cron.Close()
 		db.tasks.Close()
 		return errors.Join(transfers.Close(), db.datastore.Close(), db.bigtable.Close(), db.engine.Close())
 	}

@@ -22,6 +22,7 @@ func newMapCommand() *cobra.Command {
 		newEditCommand(mapper.Set, "KIND PROPERTY VALUE", "Set a property to a GQL value, such as 7 or \"'text'\""),
 		newEditCommand(mapper.Unindex, "KIND PROPERTY", "Take a property out of the indexes"),
 		newEditCommand(mapper.Delete, "GQL", "Delete the entities that a query selects"),
+		newEditCommand(mapper.Enqueue, "KIND", "Put the keys into tasks, for your own workers to do the mapping"),
 		newJobListCommand(), newJobForgetCommand())
 }
 
@@ -42,10 +43,20 @@ func newEditCommand(verb mapper.Verb, arguments, short string) *cobra.Command {
 	if verb == mapper.Set {
 		flags.BoolVar(&job.Edit.Unindexed, "unindexed", false, "keep the value out of the indexes")
 	}
+	checkFlags := func() error { return nil }
+	if verb == mapper.Enqueue {
+		checkFlags = addHandoff(t, &job)
+	}
 	t.RunE = func(_ *cobra.Command, args []string) error {
-		if verb == mapper.Delete {
+		if err := checkFlags(); err != nil {
+			return err
+		}
+		switch verb {
+		case mapper.Delete:
 			job.Edit.Query = args[0]
-		} else {
+		case mapper.Enqueue:
+			job.Edit.Kind = args[0]
+		default:
 			job.Edit.Kind, job.Edit.Property, job.Edit.To = args[0], args[1], strings.Join(args[2:], "")
 		}
 		// An empty variable in a script must not select every entity.
@@ -83,6 +94,7 @@ func (t databaseTool) runJob(conn *grpc.ClientConn, job datatools.Job) error {
 			return
 		}
 		left := mapper.Counts{Read: result.Read - first.Read, Updated: result.Updated - first.Updated, Deleted: result.Deleted - first.Deleted}
+		left.Enqueued = result.Enqueued - first.Enqueued
 		fmt.Fprintf(out, "Dry run, which changed nothing: %s\n", describeCounts(left))
 		for _, key := range result.Examples {
 			fmt.Fprintln(out, "  "+results.Printable(key))
@@ -101,6 +113,9 @@ func describeStart(p mapper.Progress) string {
 }
 
 func describeCounts(c mapper.Counts) string {
+	if c.Enqueued > 0 {
+		return fmt.Sprintf("%s read, %s enqueued", humanize.Comma(c.Read), humanize.Comma(c.Enqueued))
+	}
 	return fmt.Sprintf("%s read, %s updated, %s deleted", humanize.Comma(c.Read), humanize.Comma(c.Updated), humanize.Comma(c.Deleted))
 }
 

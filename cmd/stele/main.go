@@ -32,7 +32,7 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage: true,
 	}
 	root.AddCommand(newServeCommand(), newCheckCommand(), newDumpCommand(), newBackupCommand(), newRestoreCommand(), newSalvageCommand())
-	root.AddCommand(newBigtableCommand(), newDatastoreCommand(), newColmetaCommand())
+	root.AddCommand(newBigtableCommand(), newDatastoreCommand(), newColmetaCommand(), newTasksCommand())
 	root.AddCommand(newTokenCommand(), newProxyCommand(), newGcloudCommand(), newVersionCommand())
 	return root
 }

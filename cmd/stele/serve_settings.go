@@ -28,6 +28,7 @@ type serveSettings struct {
 	listen                             string
 	memory, splitSize                  byteSize
 	indexFile, transferDir             string
+	queueFile, cronFile, cronProject   string
 	tlsCert, tlsKey, tlsCA, tokens     string
 	allowHosts, allowOrigins           list
 	taskTargets                        list
@@ -49,6 +50,9 @@ func (s *serveSettings) flags() *flag.FlagSet {
 	flags.Var(&s.memory, "memory", "use at most `SIZE` of memory")
 	flags.Var(&s.splitSize, "split-size", "split a tablet that stores more than `SIZE`")
 	flags.StringVar(&s.indexFile, "index-file", "", "give every Datastore database the indexes in `FILE`, an index.yaml or datastore-indexes.xml")
+	flags.StringVar(&s.queueFile, "queue-file", "", "give every project the task queues in `FILE`, a queue.yaml")
+	flags.StringVar(&s.cronFile, "cron-file", "", "run the jobs in `FILE`, a cron.yaml, on the worker services")
+	flags.StringVar(&s.cronProject, "cron-project", "", "keep those jobs' tasks in `PROJECT`, whose tokens can then see and pause them (default \""+stele.DefaultCronProject+"\")")
 	flags.StringVar(&s.transferDir, "transfer-dir", "", "let Datastore's admin API import and export files within `DIR`")
 	flags.BoolVar(&s.emulator, "emulator", false, "stand in for Google's emulators: serve /reset and /shutdown, build missing indexes "+
 		"and add them to --index-file, and throw the data away unless --data is given")

@@ -23,6 +23,8 @@ const (
 	Set     Verb = "set"
 	Unindex Verb = "unindex"
 	Delete  Verb = "delete"
+	// Enqueue only selects entities, for a spec that has a Handoff.
+	Enqueue Verb = "enqueue"
 )
 
 // Edit is one of the common jobs, in the words of a command line.
@@ -44,6 +46,8 @@ func (e Edit) String() string {
 	text := fmt.Sprintf("%s %s.%s", e.Verb, e.Kind, e.Property)
 	if e.Verb == Delete {
 		text = "delete " + e.Query
+	} else if e.Verb == Enqueue {
+		text = "enqueue " + e.Kind
 	}
 	for _, part := range []struct {
 		applies bool
@@ -68,6 +72,8 @@ func (e Edit) Fill(spec *Spec) (err error) {
 	}
 	var value *pb.Value
 	switch e.Verb {
+	case Enqueue:
+		return nil
 	case Delete:
 		spec.Func = func(*pb.Entity) (datastore.Action, error) { return datastore.Delete, nil }
 		return nil

@@ -50,7 +50,9 @@ type Spec struct {
 	Namespace, Kind string
 	// Filter, if set, keeps to the entities that a query with it returns. It needs no composite index.
 	Filter *pb.Filter
-	Func   Func
+	// Func may be nil with a Handoff, which gets every entity that Filter selects.
+	Func    Func
+	Handoff *Handoff
 	// Definition says what Func does. A job resumes only with the same one, and the same entities selected.
 	Definition string
 
@@ -65,6 +67,9 @@ type Spec struct {
 	// Receive, if set, is handed the keys that a batch selected before it commits, to
 	// queue work on them. It gets every key at least once. Its error stops the job.
 	Receive func(ctx context.Context, keys []*pb.Key) error
+	// Throttle, if set, is called before a batch is read, and may wait, as for a queue to shorten.
+	// Its error stops the job.
+	Throttle func(ctx context.Context) error
 }
 
 // Progress is how far a job has come, in all its runs.
@@ -84,6 +89,8 @@ type Counts struct {
 	Read    int64 `json:"read"`
 	Updated int64 `json:"updated"`
 	Deleted int64 `json:"deleted"`
+	// Enqueued were handed to a queue.
+	Enqueued int64 `json:"enqueued,omitempty"`
 }
 
 func (c *Counts) add(action datastore.Action, n int64) {
@@ -133,6 +140,10 @@ func Start(ctx context.Context, store *datastore.Store, spec Spec) (*Job, error)
 	if err := spec.check(); err != nil {
 		return nil, err
 	}
+	if spec.Func == nil {
+		spec.Func = func(*pb.Entity) (datastore.Action, error) { return datastore.Keep, nil }
+	}
+	spec.Definition += spec.Handoff.describe()
 	j := &Job{store: store, spec: spec, limiter: rate.NewLimiter(rate.Inf, batchEntities)}
 	if spec.Rate > 0 {
 		j.limiter = rate.NewLimiter(rate.Limit(spec.Rate), int(min(math.Ceil(spec.Rate/batchesPerSecond), batchEntities)))
@@ -156,7 +167,7 @@ func Start(ctx context.Context, store *datastore.Store, spec Spec) (*Job, error)
 
 func (s *Spec) check() error {
 	switch {
-	case s.Func == nil:
+	case s.Func == nil && s.Handoff == nil:
 		return refuse.Invalid("a job needs a function")
 	case s.Kind == "" || entity.IsReserved(s.Kind):
 		return refuse.Invalid("a job needs a kind of stored entities, and %.200q is none", s.Kind)
@@ -165,7 +176,7 @@ func (s *Spec) check() error {
 	case !(s.Rate >= 0):
 		return refuse.Invalid("the rate %v is not a number of entities a second", s.Rate)
 	}
-	return checkName(s.Name)
+	return cmp.Or(checkName(s.Name), s.Handoff.check(s.Database))
 }
 
 // Shards returns how many the job has.

@@ -76,6 +76,9 @@ func (s *shard) step(ctx context.Context) error {
 // prepare reads a batch and decides on it, with no lock held.
 func (s *shard) prepare(ctx context.Context) (*batch, error) {
 	j := s.job
+	if err := j.throttle(ctx); err != nil {
+		return nil, err
+	}
 	// Unlike Wait, this keeps going until a deadline has really passed.
 	if delay := j.limiter.ReserveN(time.Now(), s.limit).Delay(); delay > 0 {
 		select {
@@ -95,7 +98,7 @@ func (s *shard) prepare(ctx context.Context) (*batch, error) {
 		if err != nil {
 			return nil, err
 		}
-		if isSelected && j.spec.Receive != nil {
+		if isSelected && (j.spec.Receive != nil || j.spec.Handoff != nil) {
 			b.selected = append(b.selected, change.Key)
 		}
 		if change.Action != datastore.Keep {
@@ -108,7 +111,10 @@ func (s *shard) prepare(ctx context.Context) (*batch, error) {
 	}
 	b.next.Read += int64(b.read)
 	b.next.Done = b.read == len(found.EntityResults) && found.MoreResults == pb.QueryResultBatch_NO_MORE_RESULTS
-	return b, nil
+	if j.spec.Handoff != nil {
+		err = s.handOff(b)
+	}
+	return b, err
 }
 
 // decide sets what becomes of an entity, which is nil if it is gone.
@@ -138,7 +144,7 @@ func (s *shard) decide(change *datastore.Change, e *pb.Entity) (isSelected bool,
 
 func (s *shard) commit(ctx context.Context, b *batch) error {
 	j := s.job
-	if len(b.selected) > 0 {
+	if len(b.selected) > 0 && j.spec.Receive != nil {
 		if err := j.spec.Receive(ctx, b.selected); err != nil {
 			return funcError{err}
 		}
@@ -175,8 +181,15 @@ func (s *shard) rehearse(b *batch) (err error) {
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	for _, change := range b.Changes[:min(len(b.Changes), maxExamples-len(j.examples))] {
-		j.examples = append(j.examples, entity.Describe(change.Key))
+	keys := b.selected
+	if j.spec.Handoff == nil {
+		keys = nil
+		for _, change := range b.Changes {
+			keys = append(keys, change.Key)
+		}
+	}
+	for _, key := range keys[:min(len(keys), maxExamples-len(j.examples))] {
+		j.examples = append(j.examples, entity.Describe(key))
 	}
 	return nil
 }

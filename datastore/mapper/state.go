@@ -85,6 +85,7 @@ func progressOf(name string, states []state) Progress {
 	p := Progress{Name: name, Definition: states[0].Definition, Estimated: states[0].Estimated, Done: true}
 	for _, s := range states {
 		p.Read, p.Updated, p.Deleted, p.Done = p.Read+s.Read, p.Updated+s.Updated, p.Deleted+s.Deleted, p.Done && s.Done
+		p.Enqueued += s.Enqueued
 	}
 	return p
 }

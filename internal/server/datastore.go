@@ -12,7 +12,6 @@ import (
 
 	"github.com/stele/stele/datastore"
 	"github.com/stele/stele/datastore/transfer"
-	"github.com/stele/stele/internal/server/datatools"
 	"github.com/stele/stele/internal/server/gate"
 	"github.com/stele/stele/internal/server/indexadmin"
 	"github.com/stele/stele/internal/server/rpc"
@@ -47,7 +46,6 @@ func registerDatastore(server *rpc.Server, store *datastore.Store, transfers *tr
 		"ExportEntities": inDatabase(confined(transfers.Export, (*adminpb.ExportEntitiesRequest).GetOutputUrlPrefix)),
 	}))
 	transfer.RegisterService(server, store)
-	datatools.Register(server, store)
 }
 
 func limited(handlers rpc.Handlers) rpc.Handlers {

@@ -73,9 +73,9 @@ var rules = map[string][]rule{
 		{names: "Import", effect: creates, stream: byItsDatabase},
 	},
 	"stele.v1.DatastoreTools.": {
-		{names: "Statistics TTLPolicies Jobs", effect: reads, stream: byDatabase},
+		{names: "Statistics TTLPolicies Jobs Queues Schedules", effect: reads, stream: byDatabase},
 		{names: "Expire", effect: changes, stream: byDatabase},
-		{names: "CountExpired", effect: reads, stream: byItsDatabase},
+		{names: "CountExpired Tasks", effect: reads, stream: byItsDatabase},
 		{names: "Map", effect: resumes, stream: byItsDatabase},
 		{names: "SetTTL RemoveTTL ForgetJob", effect: creates, stream: byItsDatabase},
 	},
@@ -90,9 +90,10 @@ var rules = map[string][]rule{
 	},
 	"GET /console/": {
 		{names: "api/table", effect: reads, route: func(*http.Request) forward.Target { return bigtableCatalog }},
+		{names: "api/queues api/tasks api/schedules", effect: reads, route: byProjectQuery},
 		{names: "api/storage", effect: reads, route: byDatabaseQuery},
 		{names: "api/colmeta/tree api/colmeta/coverage", effect: reads, route: byTableQuery},
-		{names: ". api/projects api/cluster api/status api/series api/calls api/timeline api/tables api/rows"},
+		{names: ". api/projects api/workers api/cluster api/status api/series api/calls api/timeline api/tables api/rows"},
 	},
 	"GET /":            {{names: "{$} whoami metrics debug/pprof/ debug/pprof/profile debug/pprof/trace"}},
 	"POST /":           {{names: "reset shutdown"}},
@@ -229,6 +230,10 @@ func byItsDatabase(first []byte) forward.Target {
 
 func byTablePath(r *http.Request) forward.Target  { return tableTarget(r.PathValue("table")) }
 func byTableQuery(r *http.Request) forward.Target { return tableTarget(r.URL.Query().Get("table")) }
+
+func byProjectQuery(r *http.Request) forward.Target {
+	return databaseTarget(datastore.Database{Project: r.URL.Query().Get("project")})
+}
 
 func byDatabaseQuery(r *http.Request) forward.Target {
 	query := r.URL.Query()

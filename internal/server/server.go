@@ -25,12 +25,14 @@ import (
 	"github.com/stele/stele/internal/port"
 	"github.com/stele/stele/internal/server/access"
 	"github.com/stele/stele/internal/server/console"
+	"github.com/stele/stele/internal/server/datatools"
 	"github.com/stele/stele/internal/server/forward"
 	"github.com/stele/stele/internal/server/indexadmin"
 	"github.com/stele/stele/internal/server/otlp"
 	"github.com/stele/stele/internal/server/rpc"
 	"github.com/stele/stele/internal/server/tabletroute"
 	"github.com/stele/stele/internal/tasks"
+	"github.com/stele/stele/internal/tasks/cron"
 	"github.com/stele/stele/internal/tasks/worker"
 	"github.com/stele/stele/lsm"
 	"github.com/stele/stele/tablet"
@@ -53,7 +55,8 @@ type Config struct {
 	Datastore *datastore.Store
 	Transfers *transfer.Operations
 	Tasks     *tasks.Store
-	Workers   *worker.Pool // may be nil
+	Cron      *cron.Scheduler // may be nil
+	Workers   *worker.Pool    // may be nil
 	// Emulator adds POST /reset, and POST /shutdown, which makes Serve return.
 	Emulator bool
 	Colmeta  *colmeta.Catalog
@@ -104,6 +107,7 @@ func New(config Config) *Server {
 	registerBigtable(s.grpc, config.Bigtable, tablets)
 	registerDatastore(s.grpc, config.Datastore, config.Transfers)
 	registerTasks(s.grpc, config.Tasks)
+	datatools.Register(s.grpc, datatools.Stores{Datastore: config.Datastore, Tasks: config.Tasks, Cron: config.Cron})
 	operations{config.Bigtable, indexadmin.New(config.Datastore), transferOperations{config.Transfers}, router, config.Tasks}.register(s.grpc)
 	s.routeREST()
 	s.routeStatus(config.Access)
@@ -111,10 +115,11 @@ func New(config Config) *Server {
 	if config.Emulator {
 		s.routeEmulator(config.Datastore, config.Tasks)
 	}
-	registerBackup(s.grpc, config.Engine)
+	registerBackup(s.grpc, config.Engine, config.Node)
 	s.routeColmeta(config.Colmeta)
 	console.Register(routes, console.Config{
 		Server: s.grpc, Memory: config.Memory, Engine: config.Engine, Bigtable: config.Bigtable, Datastore: config.Datastore, Colmeta: config.Colmeta,
+		Tasks: config.Tasks, Cron: config.Cron, Workers: config.Workers,
 		Node: config.Node, Tablets: tablets, Databases: s.databases,
 	})
 	for service := range s.grpc.GetServiceInfo() {

@@ -23,6 +23,9 @@ import (
 	"github.com/stele/stele/internal/server/gate"
 	"github.com/stele/stele/internal/server/rpc"
 	"github.com/stele/stele/internal/server/tabletroute"
+	"github.com/stele/stele/internal/tasks"
+	"github.com/stele/stele/internal/tasks/cron"
+	"github.com/stele/stele/internal/tasks/worker"
 	"github.com/stele/stele/lsm"
 	"github.com/stele/stele/tablet"
 )
@@ -49,6 +52,9 @@ type Config struct {
 	Bigtable  *tablet.Store
 	Datastore *datastore.Store
 	Colmeta   *colmeta.Catalog
+	Tasks     *tasks.Store
+	Cron      *cron.Scheduler
+	Workers   *worker.Pool
 	// Node and Tablets are nil on one machine. Databases lists those of all servers.
 	Node      *cluster.Node
 	Tablets   *tabletroute.Router
@@ -72,6 +78,10 @@ func Register(routes *http.ServeMux, c Config) {
 	add("api/table", gate.Read, gate.Frontend, projectOf, answer(c.table))
 	add("api/rows", gate.Read, gate.Frontend, projectOf, atMost(mostRowReads, answer(c.rows)))
 	add("api/storage", gate.Read, gate.Backend, projectOf, answer(c.storage))
+	add("api/queues", gate.Read, gate.Exempt, projectOf, answer(c.queues))
+	add("api/tasks", gate.Read, gate.Frontend, projectOf, answer(c.tasks))
+	add("api/schedules", gate.Read, gate.Exempt, projectOf, answer(c.schedules))
+	add("api/workers", gate.Read, gate.Exempt, nil, answer(c.workers))
 	add("api/colmeta/tree", gate.Read, gate.Frontend, nil, answer(c.catalogTree))
 	add("api/colmeta/coverage", gate.Read, gate.Frontend, nil, answer(c.coverage))
 }

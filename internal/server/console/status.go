@@ -15,6 +15,8 @@ type project struct {
 	ID        string   `json:"id"`
 	Databases []string `json:"databases"`
 	Tables    int      `json:"tables"`
+	Queues    bool     `json:"queues"`
+	Schedules bool     `json:"schedules"`
 }
 
 // projects lists those that have data or calls on record, and that the caller may read.
@@ -36,6 +38,12 @@ func (c Config) projects(r *http.Request) ([]*project, error) {
 	}
 	for _, table := range c.Bigtable.TableNames() {
 		named(strings.Split(table, "/")[1]).Tables++
+	}
+	for _, id := range c.Tasks.Projects() {
+		named(id).Queues = id != c.Cron.Project()
+	}
+	if id := c.Cron.Project(); id != "" {
+		named(id).Schedules = true
 	}
 	for _, id := range c.Server.Timelines().Projects() {
 		named(id)

@@ -8,6 +8,8 @@ import (
 
 	"github.com/stele/stele/datastore"
 	"github.com/stele/stele/datastore/mapper"
+	"github.com/stele/stele/internal/tasks"
+	"github.com/stele/stele/internal/tasks/cron"
 )
 
 const (
@@ -30,6 +32,9 @@ type Job struct {
 	Shards          int
 	Rate            float64
 	DryRun          bool
+	// A job with a Handoff waits while its queue holds Backlog tasks, unless that is 0.
+	Handoff *mapper.Handoff
+	Backlog int64
 }
 
 // The calls. A job of Map runs for as long as its call does.
@@ -55,26 +60,44 @@ var (
 	})
 )
 
-// Register lets the calls reach the store.
-func Register(server grpc.ServiceRegistrar, store *datastore.Store) {
+// Stores are what the calls reach.
+type Stores struct {
+	Datastore *datastore.Store
+	Tasks     *tasks.Store
+	Cron      *cron.Scheduler
+}
+
+// Register serves the calls.
+func Register(server grpc.ServiceRegistrar, s Stores) {
 	server.RegisterService(&grpc.ServiceDesc{ServiceName: serviceName, Streams: []grpc.StreamDesc{
-		Statistics.describe(store),
-		TTLPolicies.describe(store), Expire.describe(store), SetTTL.describe(store), CountExpired.describe(store), RemoveTTL.describe(store),
-		Map.describe(store), Jobs.describe(store), ForgetJob.describe(store),
+		Statistics.describe(s),
+		TTLPolicies.describe(s), Expire.describe(s), SetTTL.describe(s), CountExpired.describe(s), RemoveTTL.describe(s),
+		Map.describe(s), Jobs.describe(s), ForgetJob.describe(s),
+		Queues.describe(s), Tasks.describe(s), Schedules.describe(s),
 	}}, nil)
 }
 
-// plain is a call with one reply.
-func plain[Request, Reply any](name string, serve func(*datastore.Store, context.Context, Request) (Reply, error)) Method[Request, Reply] {
-	return Method[Request, Reply]{name, maxOtherCalls, func(ctx context.Context, store *datastore.Store, request Request, _ func(Reply)) (Reply, error) {
-		return serve(store, ctx, request)
+// single is a call with one reply.
+func single[Request, Reply any](name string, serve func(context.Context, Stores, Request) (Reply, error)) Method[Request, Reply] {
+	return Method[Request, Reply]{name, maxOtherCalls, func(ctx context.Context, s Stores, request Request, _ func(Reply)) (Reply, error) {
+		return serve(ctx, s, request)
 	}}
 }
 
-func runJob(ctx context.Context, store *datastore.Store, job Job, progress func(mapper.Progress)) (mapper.Progress, error) {
+// plain is single for a method of the Datastore.
+func plain[Request, Reply any](name string, serve func(*datastore.Store, context.Context, Request) (Reply, error)) Method[Request, Reply] {
+	return single(name, func(ctx context.Context, s Stores, request Request) (Reply, error) {
+		return serve(s.Datastore, ctx, request)
+	})
+}
+
+func runJob(ctx context.Context, s Stores, job Job, progress func(mapper.Progress)) (mapper.Progress, error) {
 	spec := mapper.Spec{Database: job.Database, Name: job.Name, Namespace: job.Namespace, Shards: job.Shards, Rate: job.Rate, DryRun: job.DryRun}
 	if err := job.Edit.Fill(&spec); err != nil {
 		return mapper.Progress{}, err
+	}
+	if spec.Handoff = job.Handoff; job.Handoff != nil && job.Backlog > 0 {
+		spec.Throttle = func(ctx context.Context) error { return awaitRoom(ctx, s.Tasks, job) }
 	}
 	var shown time.Time
 	spec.Progress = func(p mapper.Progress) {
@@ -83,7 +106,7 @@ func runJob(ctx context.Context, store *datastore.Store, job Job, progress func(
 			progress(p)
 		}
 	}
-	result, err := mapper.Run(ctx, store, spec)
+	result, err := mapper.Run(ctx, s.Datastore, spec)
 	if err != nil && !shown.IsZero() {
 		progress(result)
 	}

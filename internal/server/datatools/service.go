@@ -1,5 +1,5 @@
 // Package datatools is both ends of the service behind `stele datastore stats`,
-// `ttl` and `map`, for which Datastore's API has no calls.
+// `ttl`, `map` and `stele tasks`, for which Google's APIs have no calls.
 //
 // A call is one request and then any number of replies, of which the last is the
 // result. Every message is JSON in a BytesValue.
@@ -17,7 +17,6 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/stele/stele/datastore"
 	"github.com/stele/stele/internal/refuse"
 )
 
@@ -28,10 +27,10 @@ type Method[Request, Reply any] struct {
 	name string
 	// most bounds the calls at a time, whose memory lies outside the shares of other calls.
 	most  int64
-	serve func(ctx context.Context, store *datastore.Store, request Request, progress func(Reply)) (Reply, error)
+	serve func(ctx context.Context, stores Stores, request Request, progress func(Reply)) (Reply, error)
 }
 
-func (m Method[Request, Reply]) describe(store *datastore.Store) grpc.StreamDesc {
+func (m Method[Request, Reply]) describe(stores Stores) grpc.StreamDesc {
 	running := semaphore.NewWeighted(m.most)
 	return grpc.StreamDesc{StreamName: m.name, ServerStreams: true, Handler: func(_ any, call grpc.ServerStream) error {
 		if !running.TryAcquire(1) {
@@ -43,7 +42,7 @@ func (m Method[Request, Reply]) describe(store *datastore.Store) grpc.StreamDesc
 			return err
 		}
 		// A caller that is gone ends the context.
-		result, err := m.serve(call.Context(), store, request, func(reply Reply) { _ = send(call, reply) })
+		result, err := m.serve(call.Context(), stores, request, func(reply Reply) { _ = send(call, reply) })
 		if err != nil {
 			return err
 		}

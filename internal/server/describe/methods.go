@@ -47,6 +47,7 @@ var services = map[string][]rule{
 	},
 	"stele.v1.DatastoreTools": {
 		{gate.Read, gate.Backend, "Statistics TTLPolicies CountExpired Jobs"},
+		{gate.Read, gate.Frontend, "Queues Tasks Schedules"},
 		{gate.Write, gate.Backend, "Map ForgetJob"},
 		{gate.Admin, gate.Backend, "SetTTL RemoveTTL Expire"},
 	},

@@ -10,5 +10,8 @@ export const pages = [
   {name: 'storage', title: 'Storage', group: 'Datastore', icon: 'M2.5 4c0-3 11-3 11 0s-11 3-11 0v8c0 3 11 3 11 0V4M2.5 8c0 3 11 3 11 0'},
   {name: 'tables', title: 'Tables', group: 'Bigtable', icon: 'M2 2.5h12v11H2zM2 6.5h12M6 6.5v7'},
   {name: 'rows', title: 'Rows', group: 'Bigtable', icon: 'M2 2.5h12v4H2zM2 9.5h12v4H2z'},
+  {name: 'queues', title: 'Queues', group: 'Tasks', icon: 'M2 4.5v7M5 4.5v7M8 4.5v7M11 8h3.5M12.5 6l2 2-2 2'},
+  {name: 'schedules', title: 'Schedules', group: 'Tasks', icon: 'M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2M8 4.8V8l2.2 1.5'},
+  {name: 'instances', title: 'Instances', group: 'Tasks', icon: 'M4 4h8v8H4zM6.5 1.5V4M9.5 1.5V4M6.5 12v2.5M9.5 12v2.5M1.5 6.5H4M1.5 9.5H4M12 6.5h2.5M12 9.5h2.5', scope: '*'},
   {name: 'colmeta', title: 'Pruning', group: 'colmeta', icon: 'M2 2.5h12L9.5 8v4.5l-3 1.5V8z', scope: '@colmeta'},
 ];

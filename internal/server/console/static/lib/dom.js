@@ -29,4 +29,12 @@ export function fill(element, ...children) {
   return element;
 }
 
+// live returns a function that fills an element from data, unless that is as before, so that focus and selection last.
+export function live(element, render) {
+  let shown;
+  return data => {
+    if (shown !== (shown = JSON.stringify(data))) fill(element, render(data));
+  };
+}
+
 export const icon = path => svg('svg.icon', {viewBox: '0 0 16 16', 'aria-hidden': 'true'}, svg('path', {d: path}));

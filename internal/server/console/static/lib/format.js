@@ -17,6 +17,12 @@ function scaled(n, step, units) {
 export const size = bytes => scaled(bytes, 1024, ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB']);
 export const duration = nanos => nanos ? scaled(nanos, 1000, ['ns', 'µs', 'ms', 's']) : '0';
 
+// elapsed takes seconds, and is duration for times that may be long.
+export function elapsed(seconds) {
+  const [length, unit] = [[86400, 'days'], [3600, 'h'], [60, 'min']].find(([length]) => seconds >= 2 * length) ?? [];
+  return unit ? `${count(Math.round(seconds / length))} ${unit}` : duration(seconds * 1e9);
+}
+
 // percent never rounds a part to all or nothing.
 export function percent(part, whole) {
   const share = whole ? 100 * part / whole : 0;
