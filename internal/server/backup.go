@@ -11,12 +11,15 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/stele/stele/internal/cluster"
+	"github.com/stele/stele/internal/cluster/backup"
 	"github.com/stele/stele/lsm"
+	"github.com/stele/stele/lsm/repair"
 )
 
 // One call of the backup service reads one moment of the store. Each request is
 // the name of a file of that moment, answered by its bytes in pieces and then an
-// empty piece. The server writes nothing.
+// empty piece. The store does not change.
 const (
 	backupService = "stele.v1.Backup"
 	backupMethod  = "ReadFiles"
@@ -25,18 +28,29 @@ const (
 
 var backupStream = grpc.StreamDesc{StreamName: backupMethod, ClientStreams: true, ServerStreams: true}
 
-func registerBackup(server grpc.ServiceRegistrar, engine *lsm.DB) {
+// registerBackup serves the engine or, if node is set, the whole of its cluster.
+func registerBackup(server grpc.ServiceRegistrar, engine *lsm.DB, node *cluster.Node) {
 	stream := backupStream
-	stream.Handler = func(_ any, call grpc.ServerStream) error { return serveBackup(engine, call) }
+	stream.Handler = func(_ any, call grpc.ServerStream) error {
+		if node != nil {
+			frozen, err := backup.Freeze(call.Context(), node.Cluster, engine.Kinds())
+			if err != nil {
+				return status.Errorf(codes.Unavailable, "the cluster cannot be read: %v", err)
+			}
+			defer frozen.Close()
+			return serveBackup(frozen, call)
+		}
+		frozen, err := engine.Freeze()
+		if err != nil {
+			return status.Errorf(codes.Unavailable, "the store cannot be flushed; stop the server and back up its directory: %v", err)
+		}
+		defer frozen.Close()
+		return serveBackup(frozen, call)
+	}
 	server.RegisterService(&grpc.ServiceDesc{ServiceName: backupService, Streams: []grpc.StreamDesc{stream}}, nil)
 }
 
-func serveBackup(engine *lsm.DB, call grpc.ServerStream) error {
-	frozen, err := engine.Freeze()
-	if err != nil {
-		return status.Errorf(codes.Unavailable, "the store cannot be flushed; stop the server and back up its directory: %v", err)
-	}
-	defer frozen.Close()
+func serveBackup(frozen repair.Source, call grpc.ServerStream) error {
 	for {
 		var name wrapperspb.StringValue
 		if err := call.RecvMsg(&name); errors.Is(err, io.EOF) {
