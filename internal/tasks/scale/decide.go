@@ -109,7 +109,7 @@ func (l Load) forPending(p Policy) (int, Reason) {
 		return 1, Demand
 	case l.Waited >= p.MaxPending:
 		return wanted, Overdue
-	case l.Waited >= p.MinPending && work/float64(present) > float64(l.Loading):
+	case l.Waited >= p.MinPending && work/float64(present) > float64(max(l.Loading, p.MinPending)):
 		return wanted, Backlog
 	}
 	return 0, Steady

@@ -106,9 +106,6 @@ func (s *Service) loadLocked(now time.Time) scale.Load {
 	if oldest := s.pending.Front(); oldest != nil {
 		load.Waited = now.Sub(oldest.Value.(*waiter).since)
 		load.Pending = s.pending.Len()
-		for _, requests := range s.backlog {
-			load.Pending += requests
-		}
 	}
 	return load
 }

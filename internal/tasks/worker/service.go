@@ -23,7 +23,6 @@ type Service struct {
 	server    *Server     // nil until started
 	instances []*instance // oldest first
 	pending   list.List   // of *waiter, oldest first
-	backlog   map[string]int
 	decision  scale.Decision
 	latency   average
 	loading   average
@@ -55,7 +54,7 @@ type Slot struct {
 func newService(config Config, logger *slog.Logger) *Service {
 	s := &Service{
 		config: config, logger: logger.With("service", config.Name), wake: make(chan struct{}, 1),
-		backlog: map[string]int{}, warned: map[string]time.Time{},
+		warned: map[string]time.Time{},
 	}
 	s.closing, s.beginClose = context.WithCancel(context.Background())
 	return s
@@ -64,17 +63,13 @@ func newService(config Config, logger *slog.Logger) *Service {
 // Deadline is the longest that one request may take.
 func (s *Service) Deadline() time.Duration { return s.config.Deadline }
 
-// SetBacklog says how many more requests a source would have waiting in Acquire if it held them all in memory.
-func (s *Service) SetBacklog(source string, requests int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.backlog[source] = requests; requests <= 0 {
-		delete(s.backlog, source)
-	}
-}
+// Acquire is AcquireSince for a request that has not waited yet.
+func (s *Service) Acquire(ctx context.Context) (*Slot, error) { return s.AcquireSince(ctx, time.Now()) }
 
-// Acquire waits its turn for a place on an instance. It fails only with ctx's error or ErrClosed.
-func (s *Service) Acquire(ctx context.Context) (*Slot, error) {
+// AcquireSince waits its turn for a place on an instance. The request's pending latency counts
+// from since, so a caller that holds only the head of a backlog can show that backlog's age.
+// It fails only with ctx's error or ErrClosed.
+func (s *Service) AcquireSince(ctx context.Context, since time.Time) (*Slot, error) {
 	s.mu.Lock()
 	if s.closing.Err() != nil {
 		s.mu.Unlock()
@@ -84,7 +79,7 @@ func (s *Service) Acquire(ctx context.Context) (*Slot, error) {
 		defer s.mu.Unlock()
 		return s.takeLocked(in), nil
 	}
-	w := &waiter{since: time.Now(), slot: make(chan *Slot, 1)}
+	w := &waiter{since: since, slot: make(chan *Slot, 1)}
 	place := s.pending.PushBack(w)
 	s.mu.Unlock()
 	s.nudge()
@@ -121,6 +116,13 @@ func (slot *Slot) Release(err error) {
 		in.retireLocked(errStoppedListening)
 	}
 	s.returnLocked(slot, now)
+}
+
+// Abandon is Release for a request that was never sent.
+func (slot *Slot) Abandon() {
+	slot.service.mu.Lock()
+	defer slot.service.mu.Unlock()
+	slot.service.returnLocked(slot, time.Now())
 }
 
 // freeLocked picks the instance for the next request, or returns nil.

@@ -127,19 +127,33 @@ func TestExternalServiceIsWantedBeforeItAnswers(t *testing.T) {
 	}))
 	defer server.Close()
 	f := open(t, Config{URL: server.URL + "/app", Scaling: scale.Basic(50)})
-	f.SetBacklog("queue", 199)
 	got := make(chan *Slot)
 	go func() {
 		slot, _ := f.Acquire(t.Context())
 		got <- slot
 	}()
-	if status := f.until("a count for the backlog", func(s Status) bool { return s.Desired == 20 }); status.Ready != 0 || status.Pending != 200 {
+	if status := f.until("a count for the request", func(s Status) bool { return s.Desired == 1 }); status.Ready != 0 || status.Pending != 1 {
 		t.Errorf("%+v", status)
 	}
 	up.Store(true)
 	slot := <-got
 	if slot.Release(nil); slot.URL != server.URL+"/app" {
 		t.Error(slot.URL)
+	}
+}
+
+func TestOldBacklogAddsAnInstance(t *testing.T) {
+	t.Parallel()
+	p := scale.Automatic()
+	p.MinPending, p.MaxPending = time.Hour, 2*time.Hour
+	f := external(t, p, 1)
+	defer f.acquire().Abandon()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	slot, err := f.AcquireSince(ctx, time.Now().Add(-p.MaxPending))
+	must(t, err)
+	if slot.Abandon(); f.status().Ready != 2 || f.status().Requests != 0 {
+		t.Errorf("%+v", f.status())
 	}
 }
 
