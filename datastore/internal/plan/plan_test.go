@@ -12,39 +12,32 @@ import (
 	"github.com/stele/stele/datastore/internal/codec"
 	"github.com/stele/stele/datastore/internal/gql"
 	"github.com/stele/stele/datastore/internal/index"
-	"github.com/stele/stele/internal/scripts"
+	"github.com/stele/stele/internal/scripted"
 )
 
 // A script has lines of "index [ancestor] a -b", which adds an index of kind K;
 // "reset", which drops them all; and queries, in GQL or in protobuf's text format
 // between braces. The indented lines below a query are its plan or its error.
-func TestScripts(t *testing.T) { scripts.Run(t, play) }
-
-func play(t *testing.T, script string) string {
-	var out strings.Builder
-	var p Plan
-	request := Request{Database: codec.Database{Project: "p"}}
-	for line := range strings.Lines(script) {
-		if strings.HasPrefix(line, "  ") {
-			continue
-		}
-		out.WriteString(line)
-		switch words := strings.Fields(line); {
-		case len(words) == 0 || words[0] == "#":
-		case words[0] == "reset":
-			request.Indexes = nil
-		case words[0] == "index":
-			request.Indexes = append(request.Indexes, indexOf(words[1:]))
-		default:
-			request.Query = parse(t, line)
-			if err := p.Make(request); err != nil {
-				fmt.Fprintf(&out, "  %s\n", status.Convert(err).Message())
-			} else {
-				out.WriteString(describe(&p))
+func TestScripts(t *testing.T) {
+	scripted.Run(t, func() func([]string) []string {
+		var p Plan
+		request := Request{Database: codec.Database{Project: "p"}}
+		return func(words []string) []string {
+			switch words[0] {
+			case "reset":
+				request.Indexes = nil
+			case "index":
+				request.Indexes = append(request.Indexes, indexOf(words[1:]))
+			default:
+				request.Query = parse(t, strings.Join(words, " "))
+				if err := p.Make(request); err != nil {
+					return []string{status.Convert(err).Message()}
+				}
+				return strings.Split(strings.TrimSpace(describe(&p)), "\n  ")
 			}
+			return nil
 		}
-	}
-	return out.String()
+	})
 }
 
 func indexOf(words []string) index.Composite {

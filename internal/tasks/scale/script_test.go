@@ -3,45 +3,32 @@ package scale
 import (
 	"flag"
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
-	"github.com/stele/stele/internal/scripts"
+	"github.com/stele/stele/internal/scripted"
 )
 
 // A script has lines of "NAME -field=value...", which choose a policy, and of
 // "load -field=value...". The indented lines below each are its answer.
-func TestScripts(t *testing.T) { scripts.Run(t, play) }
-
-func play(t *testing.T, script string) string {
-	var out strings.Builder
-	var p Policy
-	for line := range strings.Lines(script) {
-		if strings.HasPrefix(line, "  ") {
-			continue
-		}
-		out.WriteString(line)
-		var load Load
-		switch words := strings.Fields(line); {
-		case len(words) == 0 || words[0] == "#":
-			continue
-		case words[0] == "load":
-			load = parseLoad(t, words[1:])
-			d := Decide(p, load)
-			fmt.Fprintf(&out, "  %d: %s\n", d.Desired, d.Reason)
-		default:
-			p = parsePolicy(t, words[0], words[1:])
-			if err := p.Check(); err != nil {
-				fmt.Fprintf(&out, "  error: %v\n", err)
-				continue
+func TestScripts(t *testing.T) {
+	scripted.Run(t, func() func([]string) []string {
+		var p Policy
+		return func(words []string) (answer []string) {
+			var load Load
+			if words[0] == "load" {
+				load = parseLoad(t, words[1:])
+				d := Decide(p, load)
+				answer = append(answer, fmt.Sprintf("%d: %s", d.Desired, d.Reason))
+			} else if p = parsePolicy(t, words[0], words[1:]); p.Check() != nil {
+				return []string{"error: " + p.Check().Error()}
 			}
+			for _, warning := range Warnings(p, load) {
+				answer = append(answer, "warning: "+warning)
+			}
+			return answer
 		}
-		for _, warning := range Warnings(p, load) {
-			fmt.Fprintf(&out, "  warning: %s\n", warning)
-		}
-	}
-	return out.String()
+	})
 }
 
 func parsePolicy(t *testing.T, name string, args []string) Policy {
