@@ -59,8 +59,8 @@ type Cluster struct {
 
 func (c Cluster) checkAdvertise() error {
 	host, portText, err := net.SplitHostPort(c.Advertise)
-	number, _ := strconv.ParseUint(portText, 10, 16)
-	if err != nil || host == "" || net.ParseIP(host).IsUnspecified() || number == 0 {
+	number, portErr := strconv.ParseUint(portText, 10, 16)
+	if err != nil || portErr != nil || host == "" || net.ParseIP(host).IsUnspecified() || number == 0 {
 		return fmt.Errorf("the advertised address %q is not a HOST:PORT that other servers could reach", c.Advertise)
 	}
 	return nil
@@ -171,9 +171,10 @@ func (m *Member) join(ctx context.Context) (*incarnation, error) {
 			m.stop() // POST /shutdown, or Close
 		}
 	}()
-	m.setCurrent(&incarnation{node, db, running})
+	i := &incarnation{node, db, running}
+	m.setCurrent(i)
 	m.opts.Logger.Info("joined the cluster", "cluster", m.cluster.Name(), "incarnation", node.ID(), "address", m.advertise)
-	return m.current, nil
+	return i, nil
 }
 
 func (m *Member) setCurrent(i *incarnation) {

@@ -22,8 +22,13 @@ func parseServe(t *testing.T, config string, args ...string) (serveSettings, err
 	return settings, err
 }
 
+var alone = memberSettings{
+	clusterFlags: clusterFlags{name: "default"}, cacheDir: "./stele-cache", cacheSize: 10 << 30,
+	lease: 5 * time.Second, grace: time.Hour, history: 5 * time.Minute,
+}
+
 func TestServeDefaults(t *testing.T) {
-	want := serveSettings{data: "./stele-data", listen: "127.0.0.1:8086", memory: 2 << 30, splitSize: 4 << 30, drainTime: 2 * time.Second}
+	want := serveSettings{data: "./stele-data", listen: "127.0.0.1:8086", memory: 2 << 30, splitSize: 4 << 30, drainTime: 2 * time.Second, member: alone}
 	if got, err := parseServe(t, ""); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}
@@ -33,7 +38,7 @@ func TestServeFlagOverridesVariableOverridesFile(t *testing.T) {
 	t.Setenv("STELE_SPLIT_SIZE", "2MB")
 	t.Setenv("STELE_MEMORY", "2GiB")
 	got, err := parseServe(t, "data: kept\nemulator: true\nsplit-size: 1MB\nmemory: 1GiB\n", "--memory=3GiB")
-	want := serveSettings{data: "kept", listen: "127.0.0.1:8086", memory: 3 << 30, splitSize: 2e6, emulator: true, drainTime: 2 * time.Second}
+	want := serveSettings{data: "kept", listen: "127.0.0.1:8086", memory: 3 << 30, splitSize: 2e6, emulator: true, drainTime: 2 * time.Second, member: alone}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}
@@ -48,6 +53,13 @@ func TestServeRefusesBadSettings(t *testing.T) {
 		{args: "--split-size 0", says: "above zero"},
 		{args: "--colour", says: "colour"},
 		{args: "somewhere", says: "somewhere"},
+		{args: "--etcd 127.0.0.1:1", says: "needs --store"},
+		{args: "--etcd= --store file:///d", says: "--etcd is empty"},
+		{args: "--store file:///d", says: "--store is for a cluster"},
+		{config: "lease: 10s", says: "--lease is for a cluster"},
+		{args: "--etcd 127.0.0.1:1 --store file:///d --data d", says: "--data cannot go with --etcd"},
+		{args: "--etcd 127.0.0.1:1 --store file:///d --etcd-user u", says: "STELE_ETCD_PASSWORD"},
+		{args: "--etcd 127.0.0.1:1 --store file:///d --gc-grace 0", says: "--gc-grace must be above zero"},
 		{args: "--config absent.yaml", says: "absent.yaml"},
 	} {
 		if _, err := parseServe(t, c.config, strings.Fields(c.args)...); err == nil || !strings.Contains(err.Error(), c.says) {

@@ -13,6 +13,8 @@ import (
 	"fmt"
 	"log/slog"
 	"regexp"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	etcd "go.etcd.io/etcd/client/v3"
@@ -78,6 +80,9 @@ type Cluster struct {
 	created      int64
 	events       events
 	storeMarkers [2]marker
+
+	checks        sync.WaitGroup
+	memberChanges atomic.Int64 // of the endpoints in use
 }
 
 // Open connects, and founds the cluster if both etcd and the stores are new to
@@ -102,6 +107,9 @@ func Open(ctx context.Context, config Config) (c *Cluster, err error) {
 	if c.client, err = config.Etcd.connect(); err != nil {
 		return nil, err
 	}
+	if len(config.Etcd.Endpoints) > 1 {
+		c.checks.Go(c.avoidStuckMembers)
+	}
 	ctx, cancel := context.WithTimeout(ctx, connectTime)
 	defer cancel()
 	id, err := c.identify(ctx)
@@ -113,7 +121,10 @@ func Open(ctx context.Context, config Config) (c *Cluster, err error) {
 }
 
 // Close ends the connection, after that of every Node.
-func (c *Cluster) Close() error { return c.client.Close() }
+func (c *Cluster) Close() error {
+	defer c.checks.Wait()
+	return c.client.Close()
+}
 
 // Store returns the store of table files and manifests.
 func (c *Cluster) Store() *store.Store { return c.store }

@@ -97,7 +97,7 @@ func TestEtcdWithTLSAndAUser(t *testing.T) {
 	r.config.Etcd.Password = "secret"
 	n, err := r.open(r.config).Join(r.ctx, "127.0.0.1:1", time.Second)
 	r.must(err)
-	r.must(errors.Join(n.announce(func(self *serverRecord) { self.Leaving = true }), n.Refresh(r.ctx), second(n.renew()), n.Close()))
+	r.must(errors.Join(n.announce(func(self *serverRecord) { self.Leaving = true }), n.Refresh(r.ctx), n.renew(), n.Close()))
 
 	r.config.Etcd = Etcd{Endpoints: []string{addr}}
 	impatient, cancel := context.WithTimeout(r.ctx, time.Second)

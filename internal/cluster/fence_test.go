@@ -96,6 +96,35 @@ func TestServerCutOffFromTheStoreGivesUpItsLease(t *testing.T) {
 	}
 }
 
+func TestOneStuckMemberOfEtcdCostsNoLease(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	writer := r.start()
+	r.withoutBalancing()
+	var members []*clustertest.Relay
+	config := r.config
+	config.Lease, config.Etcd.Endpoints = DefaultLease, nil
+	for range 3 {
+		members = append(members, clustertest.NewRelay(t, r.space.Addr))
+		config.Etcd.Endpoints = append(config.Etcd.Endpoints, members[len(members)-1].Addr)
+	}
+	n, err := r.open(config).Join(r.ctx, "127.0.0.1:1", time.Second)
+	r.must(err)
+	defer n.Close()                  //nolint:errcheck // it has no groups
+	for i, member := range members { // one of them has the watch
+		member.Set(clustertest.Silent)
+		r.create(writer, fmt.Sprint("t", i), 1)
+		r.must(errors.Join(n.Refresh(r.ctx), n.confirm(r.ctx)))
+		renewed := n.deadline.Load()
+		r.eventually("the lease is renewed", func() bool { return n.deadline.Load() > renewed || n.Cause() != nil })
+		if groups := n.Groups("t"); len(groups) != i+1 || n.Cause() != nil {
+			t.Fatalf("the view has %v, and the server ended with %v", groups, n.Cause())
+		}
+		member.Set(clustertest.Open)
+		r.eventually("the member is used again", func() bool { return len(n.client.Endpoints()) == len(members) })
+	}
+}
+
 // lossyKV sends each transaction of a server's turn, and loses every other answer.
 type lossyKV struct {
 	etcdserverpb.KVClient

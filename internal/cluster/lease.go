@@ -3,7 +3,7 @@ package cluster
 import (
 	"context"
 	"errors"
-	"fmt"
+	"sync"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -33,10 +33,13 @@ func uptime() time.Duration {
 func (n *Node) extendLease(sent time.Duration) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if old := n.deadline.Swap(int64(sent + n.leaseTime - n.leaseTime/marginShare)); int64(uptime()) >= old {
+	old := n.deadline.Load()
+	if n.deadline.Store(max(old, int64(sent+n.trustedTime()))); int64(uptime()) >= old {
 		n.notify()
 	}
 }
+
+func (n *Node) trustedTime() time.Duration { return n.leaseTime - n.leaseTime/marginShare }
 
 func (n *Node) isLeaseInDoubt() bool { return readFence && int64(uptime()) >= n.deadline.Load() }
 
@@ -67,55 +70,44 @@ func (n *Node) confirm(ctx context.Context) error {
 }
 
 // keepLease renews the lease. While that fails calls wait, since etcd may only
-// be electing a leader; a lease time later the incarnation ends.
+// be electing a leader; a lease time later the incarnation ends. A renewal does
+// not wait for the one before, which may have gone to a member that is stuck.
 func (n *Node) keepLease() {
-	var expected int64 // a revision that the view should have reached by now
-	for pause := n.leaseTime / renewals; sleep(n.ctx, pause); {
-		changed, err := n.renew()
-		pause = retryPause
-		switch {
-		case err == nil:
-			n.checkWatch(expected)
-			pause, expected = n.leaseTime/renewals, changed
-		case !readFence:
-		case errors.Is(err, errLeaseLost) || errors.Is(err, rpctypes.ErrLeaseNotFound):
-			_ = n.end(errLeaseLost)
-		case int64(uptime()-n.leaseTime) > n.deadline.Load():
-			_ = n.end(fmt.Errorf("etcd does not answer: %w", err))
+	var attempts sync.WaitGroup
+	defer attempts.Wait()
+	for interval := n.leaseTime / renewals; sleep(n.ctx, interval/4); {
+		switch left := time.Duration(n.deadline.Load()) - uptime(); {
+		case readFence && left < -n.leaseTime:
+			_ = n.end(errors.New("its lease ran out: it was paused, or etcd did not answer"))
+		case left < n.trustedTime()-interval:
+			attempts.Go(func() {
+				if err := n.renew(); readFence && (errors.Is(err, errLeaseLost) || errors.Is(err, rpctypes.ErrLeaseNotFound)) {
+					_ = n.end(errLeaseLost)
+				}
+			})
 		}
 	}
 }
 
-// renew returns the revision of the cluster's last change.
-func (n *Node) renew() (changed int64, err error) {
-	ctx, cancel := context.WithTimeout(n.ctx, n.leaseTime/3)
+func (n *Node) renew() error {
+	ctx, cancel := context.WithTimeout(n.ctx, n.trustedTime())
 	defer cancel()
 	sent := uptime()
 	if _, err := n.client.KeepAliveOnce(ctx, n.lease); err != nil {
-		return 0, err
+		return err
 	}
 	// A leader that has lost its quorum still renews leases, but answers no linearizable read.
 	response, err := n.client.Txn(ctx).If(n.isAlive(n.id)).Then(n.get(changedKey)).Commit()
 	if err != nil {
-		return 0, err
+		return err
 	} else if !response.Succeeded {
-		return 0, errLeaseLost
+		return errLeaseLost
 	}
 	n.extendLease(sent)
-	for _, pair := range response.Responses[0].GetResponseRange().Kvs {
-		changed = pair.ModRevision
+	for _, changed := range response.Responses[0].GetResponseRange().Kvs {
+		n.checkWatch(changed.ModRevision)
 	}
-	return changed, nil
-}
-
-// checkWatch starts the watch anew if it has delivered nothing since the last check although it should have.
-func (n *Node) checkWatch(expected int64) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.view.revision < expected && n.view.revision == n.watched {
-		n.breakWatch()
-	}
-	n.watched = n.view.revision
+	return nil
 }
 
 // probeStore ends the incarnation if a store has not answered for a lease time,

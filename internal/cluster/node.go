@@ -57,13 +57,14 @@ type Node struct {
 	turnMu sync.Mutex
 	turn   int64 // the version of this server's key in turnsFolder
 
-	mu         sync.Mutex
-	changed    chan struct{}
-	view       *view
-	breakWatch func()
-	watched    int64 // the view's revision at the last check of the watch
-	departures map[ID]chan struct{}
-	here       map[string]*holding
+	mu           sync.Mutex
+	changed      chan struct{}
+	view         *view
+	breakWatch   func()
+	watchMembers int64  // memberChanges when the watch began
+	lagging      moment // when the view was first found to be behind
+	departures   map[ID]chan struct{}
+	here         map[string]*holding
 	// forgotten has the groups that have left, each until the view reaches its last revision here.
 	forgotten map[string]int64
 	gathered  func(group string) bool

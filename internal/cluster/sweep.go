@@ -20,18 +20,13 @@ type sweeper struct {
 	*Node
 	// files has the files of each group as of the last sweep, since manifests never change.
 	files map[Stored][]string
-	dead  map[objectKey]death
+	// dead says when each object was first seen to be garbage.
+	dead map[objectKey]moment
 }
 
 type objectKey struct {
 	kind store.Kind
 	key  string
-}
-
-// death is when an object was first seen to be garbage.
-type death struct {
-	at       time.Time
-	revision int64
 }
 
 func newSweeper(n *Node) *sweeper { return &sweeper{Node: n} }
@@ -82,7 +77,7 @@ func (s *sweeper) sweep(ctx context.Context) error {
 	}
 	// A backup needs nothing that was garbage before its pin was made.
 	oldestPin := slices.Min(append(slices.Collect(maps.Values(v.pins)), v.revision+1))
-	dead, now := map[objectKey]death{}, time.Now()
+	dead, now := map[objectKey]moment{}, time.Now()
 	var deletes errgroup.Group
 	deletes.SetLimit(storeRequests)
 	for _, object := range objects {
@@ -92,7 +87,7 @@ func (s *sweeper) sweep(ctx context.Context) error {
 		key := objectKey{object.Kind, object.Key}
 		d, known := s.dead[key]
 		if !known {
-			d = death{now, v.revision}
+			d = moment{now, v.revision}
 		}
 		// Only a takeover reads a log, so logs need no grace.
 		if dead[key] = d; d.revision < oldestPin && (object.Kind == store.LogObject || now.Sub(d.at) >= s.config.Grace) {

@@ -16,7 +16,7 @@ import (
 func (r *rig) sweep(s *sweeper) {
 	r.Helper()
 	for key, d := range s.dead {
-		s.dead[key] = death{d.at.Add(-s.config.Grace), d.revision}
+		s.dead[key] = moment{d.at.Add(-s.config.Grace), d.revision}
 	}
 	r.must(s.announce(func(self *serverRecord) { self.Floor = s.engine.Floor() }))
 	r.must(s.sweep(r.ctx))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	etcd "go.etcd.io/etcd/client/v3"
 
 	"github.com/stele/stele/internal/trace"
@@ -13,16 +14,18 @@ import (
 // retryPause follows a failed request to etcd or the store.
 const retryPause = 100 * time.Millisecond
 
-// follow keeps the view current. Whenever the watch breaks, as when etcd has
-// compacted the history that it needs, everything is read anew.
+// follow keeps the view current. If etcd has compacted the history that the
+// watch needs, everything is read anew.
 func (n *Node) follow() {
 	for err := n.watch(); sleep(n.ctx, retryPause); {
 		if _, unreadable := errors.AsType[unreadableError](err); unreadable {
 			_ = n.end(err)
 			return
 		}
-		n.log.Debug("reading the cluster's keys again", "cause", err)
-		if err = n.reload(); err == nil {
+		n.log.Debug("watching the cluster's keys again", "cause", err)
+		if !errors.Is(err, rpctypes.ErrCompacted) {
+			err = n.watch()
+		} else if err = n.reload(); err == nil { // after a failure the next watch tells again
 			err = n.watch()
 		}
 	}
@@ -47,9 +50,11 @@ func (n *Node) watch() error {
 	defer cancel()
 	n.mu.Lock()
 	from := n.view.revision + 1
-	n.breakWatch = cancel
+	n.breakWatch, n.watchMembers = cancel, n.memberChanges.Load()
 	n.mu.Unlock()
-	for response := range n.client.Watch(ctx, n.prefix, etcd.WithPrefix(), etcd.WithRev(from)) {
+	watcher := etcd.NewWatcher(n.client) // a stream of its own, which may go to another member
+	defer watcher.Close()                //nolint:errcheck // it only read
+	for response := range watcher.Watch(ctx, n.prefix, etcd.WithPrefix(), etcd.WithRev(from)) {
 		if err := response.Err(); err != nil {
 			return err
 		}
@@ -58,6 +63,30 @@ func (n *Node) watch() error {
 		}
 	}
 	return errors.New("the watch was closed")
+}
+
+// checkWatch hears of a revision that the watch should deliver, and starts it anew
+// if it has long delivered nothing, or may be on a member that is no longer used.
+func (n *Node) checkWatch(changed int64) {
+	const patience = time.Second
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	switch {
+	case n.watchMembers != n.memberChanges.Load():
+		n.breakWatch()
+	case n.view.revision >= changed:
+	case n.lagging.revision != n.view.revision:
+		n.lagging = moment{time.Now(), n.view.revision}
+	case time.Since(n.lagging.at) >= patience:
+		n.breakWatch()
+		n.lagging = moment{}
+	}
+}
+
+// moment is a time, and the view's revision then.
+type moment struct {
+	at       time.Time
+	revision int64
 }
 
 // applyEvents relies on etcd never dividing one revision between responses.
