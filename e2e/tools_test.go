@@ -32,9 +32,7 @@ func (d datastoreTool) run(args ...string) string {
 
 func (d datastoreTool) fails(cause string, args ...string) {
 	d.t.Helper()
-	if said, err := steleCommand(d.arguments(args)...).CombinedOutput(); err == nil || !strings.Contains(string(said), cause) {
-		d.t.Errorf("%q: got %v and %s, want a failure with %q", args, err, said, cause)
-	}
+	wantFailure(d.t, cause, d.arguments(args)...)
 }
 
 func (d datastoreTool) wantCount(from string, want int) {

@@ -42,7 +42,7 @@ func TestSigningIn(t *testing.T) {
 	b.see("does not accept that token")
 	b.enter("token", " "+tokens[0]+" ")
 	b.see("ada", "Latency")
-	b.lacks("Pruning", "All projects", "Memtables")
+	b.lacks("Pruning", "Instances", "All projects", "Memtables")
 	for _, page := range [][2]string{
 		{"Requests", "Datastore.Commit"}, {"Rows", "shop row"}, {"Tables", "Browse rows"}, {"Indexes", "No composite"}, {"Storage", "Properties of Task"}, {"Entities", "shop task"},
 	} {
@@ -99,16 +99,17 @@ func TestCallsKeepToTheirProject(t *testing.T) {
 	}
 	expect(http.StatusOK, "projects", tokens[0])
 	expect(http.StatusUnauthorized, "projects", "")
-	for _, name := range []string{"series", "calls", "timeline", "tables", "table", "rows", "storage"} {
+	for _, name := range []string{"series", "calls", "timeline", "tables", "table", "rows", "storage", "queues", "schedules"} {
 		call := name + "?instance=main&table=events&call=1"
 		expect(http.StatusOK, call+"&project=shop&project=secret", tokens[0])
 		expect(http.StatusUnauthorized, call+"&project=shop", "")
 		expect(http.StatusForbidden, call+"&project=secret", tokens[0])
 		expect(http.StatusForbidden, call, tokens[0])
 	}
-	for _, name := range []string{"status", "colmeta/tree", "colmeta/coverage"} {
+	for _, name := range []string{"status", "workers", "colmeta/tree", "colmeta/coverage"} {
 		expect(http.StatusForbidden, name+"?project=shop&table=secret&version=1", tokens[0])
 	}
+	expect(http.StatusBadRequest, "tasks?project=shop&queue=projects/secret/locations/l/queues/default", tokens[0])
 	expect(http.StatusNotFound, "timeline?project=shop&call=2", tokens[0]) // the other project's commit
 	expect(http.StatusNotFound, "rows?project=shop&instance=main&table=none", tokens[0])
 	for _, bad := range []string{"start=!", "versions=0", "versions=x", "skip=-1", "start=Yg==&end=YQ=="} {

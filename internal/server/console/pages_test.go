@@ -19,6 +19,7 @@ func TestEmptyPagesSayHowToStart(t *testing.T) {
 	for _, page := range [][2]string{
 		{"Requests", "No requests yet"}, {"Entities", "stele datastore import"}, {"Indexes", "--index-file"}, {"Storage", "stele datastore import"},
 		{"Tables", "createtable"}, {"Rows", "createtable"}, {"Pruning", "stele colmeta add"},
+		{"Queues", "--queue-file"}, {"Schedules", "--cron-file"}, {"Instances", "No worker services"},
 	} {
 		b.click(page[0])
 		b.until(`document.querySelector('h1').textContent === %s`, page[0])
