@@ -168,6 +168,9 @@ func newSchedulesCommand() *cobra.Command {
 	t.Flags().StringVar(&t.db.Project, "project", stele.DefaultCronProject, "the `PROJECT` that the server has as --cron-project")
 	return t.connected(readOnly, func(conn *grpc.ClientConn, _ []string) error {
 		return callAndReport(t, conn, datatools.Schedules, *t.db, func(out io.Writer, jobs []cron.Status) {
+			if len(jobs) == 0 {
+				fmt.Fprintf(t.ErrOrStderr(), "The project %q has no jobs; see the server's --cron-file and --cron-project\n", t.db.Project)
+			}
 			rows := [][]string{{"URL", "SERVICE", "SCHEDULE", "ZONE", "LAST DUE", "LAST RUN", "NEXT"}}
 			for _, job := range jobs {
 				rows = append(rows, []string{job.URL, job.Target, job.Schedule, job.Timezone, describeTime(job.LastDue), describeRun(job), describeTime(job.Next)})
@@ -180,7 +183,7 @@ func newSchedulesCommand() *cobra.Command {
 func describeRun(job cron.Status) string {
 	switch {
 	case job.Running:
-		return "running"
+		return "unfinished"
 	case job.Ended.IsZero():
 		return "-"
 	case job.HTTPStatus == 0:

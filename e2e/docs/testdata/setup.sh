@@ -57,6 +57,19 @@ page_colmeta() { background stele serve --data served; }
 page_datastore-tools() {
 	tasks
 	stele datastore import --project p --kind Task --key id tasks.csv
+	services
+	background stele serve --data served --config stele.yaml
+}
+
+# services has two whose instances never come up, so that their tasks wait.
+services() {
+	printf 'services:\n  default: {command: [sleep, 600]}\n  backend: {command: [sleep, 600]}\n' >stele.yaml
+}
+
+page_task-files() {
+	services
+	cp example1.yaml queue.yaml
+	cp example2.yaml cron.yaml
 }
 
 page_estimate() {

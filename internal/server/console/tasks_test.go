@@ -70,6 +70,8 @@ func TestQueuesSchedulesAndInstances(t *testing.T) {
 	b.see("thumbnails", "30/m", "Paused", "1 retried, 0 given up")
 	b.until(`[...document.querySelectorAll('.figures dd:not(.note)')].map(dd => dd.textContent).join() === '102,0,41,40'`)
 	b.photograph("queues")
+	evaluate[bool](b, `!(window.link = document.querySelector('tbody a')).focus()`)
+	b.until(`!link.isConnected && document.activeElement.href === link.href`)
 	b.click("mail")
 	b.see("POST /fail?to="+script, "418", "1 task")
 	b.photograph("queue")
@@ -86,7 +88,7 @@ func TestQueuesSchedulesAndInstances(t *testing.T) {
 			`{"appEngineHttpRequest": {"relativeUri": %q, "appEngineRouting": {"service": %q}}}`, job.URL, job.Target)})
 		must(t, err)
 	}
-	b.see("Succeeded", "Failed with 418", "Running")
+	b.see("Succeeded", "Failed with 418", "Unfinished")
 	b.photograph("schedules")
 
 	b.click("Instances")

@@ -29,11 +29,15 @@ export function fill(element, ...children) {
   return element;
 }
 
-// live returns a function that fills an element from data, unless that is as before, so that focus and selection last.
+// live returns a function that fills an element from data, unless that is as before. A link keeps its focus.
 export function live(element, render) {
   let shown;
   return data => {
-    if (shown !== (shown = JSON.stringify(data))) fill(element, render(data));
+    const text = JSON.stringify(data);
+    if (text === shown) return;
+    shown = text;
+    const focused = element.contains(document.activeElement) && document.activeElement.href;
+    [...fill(element, render(data)).querySelectorAll('a')].find(link => link.href === focused)?.focus({preventScroll: true});
   };
 }
 

@@ -37,7 +37,7 @@ function service({name, scaling, external, desired, reason, ready, pending, pend
       ['A second', instance => compact(rate(instance)), 'number'],
       ['Latency', instance => mean([instance], () => instance.latencySeconds), 'number'],
       ['Loading time', instance => mean([instance], () => instance.loadingSeconds), 'number'],
-    ])));
+    ], undefined, instances.length)));
 }
 
 export default async function instancesPage(page) {

@@ -27,7 +27,7 @@ const queueTable = (project, queues) => table(queues, [
   ['Last minute', queue => count(queue.lastMinute), 'number'],
   ['Rate limit', queue => queue.rate, 'number'],
   ['At a time', queue => count(queue.maxConcurrent), 'number'],
-]);
+], undefined, queues.length);
 
 const taskTable = tasks => table(tasks, [
   ['Task', task => h('code', task.id)],

@@ -9,7 +9,7 @@ const noJobs = () => empty('No schedules', 'The jobs of a cron.yaml appear under
   snippet('stele serve --config stele.yaml --cron-file cron.yaml'));
 
 function outcome({running, ended, httpStatus}) {
-  if (running) return badge('Running', 'warn');
+  if (running) return badge('Unfinished', 'warn');
   if (!ended) return h('span.muted', 'not run yet');
   if (httpStatus >= 200 && httpStatus < 300) return badge('Succeeded', 'good');
   return badge(httpStatus ? `Failed with ${httpStatus}` : 'No answer', 'bad');
@@ -22,7 +22,7 @@ const jobTable = jobs => table(jobs, [
   ['Last run', outcome, 'nowrap'],
   ['Last due', job => job.lastDue ? moment(job.lastDue) : '–', 'nowrap'],
   ['Next', job => job.next ? moment(job.next) : h('span.muted', job.running ? 'counts from its end' : '–'), 'nowrap'],
-]);
+], undefined, jobs.length);
 
 export default async function schedules(page) {
   const {project, control} = chooseProject(page, ({schedules}) => schedules);

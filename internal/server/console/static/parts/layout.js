@@ -45,11 +45,11 @@ export function inPortions(container, items, render, portion = 100) {
   return control;
 }
 
-// table takes columns as [heading, cell(item), class].
-export function table(items, columns, isCurrent) {
+// table takes columns as [heading, cell(item), class]. One that is redrawn often shows all items in one portion.
+export function table(items, columns, isCurrent, portion) {
   const body = h('tbody');
   const more = inPortions(body, items, item =>
-    h('tr', {class: isCurrent?.(item) && 'current'}, columns.map(([, cell, style]) => h('td', {class: style}, cell(item)))));
+    h('tr', {class: isCurrent?.(item) && 'current'}, columns.map(([, cell, style]) => h('td', {class: style}, cell(item)))), portion);
   const head = h('thead', h('tr', columns.map(([title, , style]) => h('th', {class: style, scope: 'col'}, title))));
   return [h('div.scroll', h('table', head, body)), more];
 }
