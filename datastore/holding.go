@@ -48,6 +48,13 @@ func (s *Store) Adopt(db Database) error {
 	return nil
 }
 
+// Holds reports whether a shared store has adopted a database, and not released it since.
+func (s *Store) Holds(db Database) bool {
+	s.creating.Lock()
+	defer s.creating.Unlock()
+	return s.held[entity.Database(db)]
+}
+
 // Drain returns when the databases have no transaction that was lately in use, or when ctx ends.
 func (s *Store) Drain(ctx context.Context, dbs ...Database) {
 	const pollEvery = 5 * time.Millisecond

@@ -18,6 +18,7 @@ import (
 	"github.com/stele/stele/internal/server/forward"
 	"github.com/stele/stele/internal/server/indexadmin"
 	"github.com/stele/stele/internal/server/rpc"
+	"github.com/stele/stele/internal/tasks"
 	"github.com/stele/stele/tablet"
 )
 
@@ -65,7 +66,7 @@ var rules = map[string][]rule{
 		{names: "ListOperations"},
 	},
 	"google.cloud.tasks.v2.CloudTasks.": {
-		{names: "ListQueues GetQueue ListTasks GetTask", effect: resumes, call: byQueues},
+		{names: "ListQueues GetQueue ListTasks GetTask", effect: reads, call: byQueues},
 		{names: "*", effect: creates, call: byQueues},
 	},
 	"stele.v1.DatastoreTransfer.": {
@@ -200,10 +201,12 @@ func byQueues(_ *rpc.Call, req proto.Message) forward.Target {
 	return databaseTarget(datastore.Database{Project: describe.Request(req).Project})
 }
 
-func byOperation(_ *rpc.Call, req proto.Message) forward.Target {
+func byOperation(call *rpc.Call, req proto.Message) forward.Target {
 	switch name := req.(interface{ GetName() string }).GetName(); {
 	case !isDatastoreOperation(name):
 		return bigtableCatalog
+	case tasks.IsOperation(name):
+		return byQueues(call, req)
 	case strings.Contains(name, transfer.OperationMark): // it stays with the server that ran it
 		return forward.Target{}
 	default:

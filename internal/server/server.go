@@ -136,6 +136,9 @@ func New(config Config) *Server {
 	if s.exporter != nil {
 		s.exporter.Start()
 	}
+	if router != nil && config.Cron.Project() != "" {
+		s.running.Go(func() { claimForCron(s.closing, config.Node, config.Cron) })
+	}
 	s.running.Go(func() { config.Access.Watch(s.closing, config.Logger) })
 	return s
 }

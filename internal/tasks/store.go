@@ -114,6 +114,8 @@ type Store struct {
 	inFlight atomic.Int64 // the cost of all attempts
 	lastID   atomic.Int64
 
+	holds func(project string) bool // nil for all
+
 	creating sync.Mutex   // orders the creation of projects
 	mu       sync.RWMutex // guards what follows
 	projects map[string]*project
@@ -293,6 +295,9 @@ func (s *Store) create(id string) (*project, error) {
 	}
 	if err := rules.CheckProject(id); err != nil {
 		return nil, err
+	}
+	if s.holds != nil && !s.holds(id) {
+		return nil, errStopped
 	}
 	table, err := s.dir.Create(keyspace.RandomID(), treeKind, append([]byte{formatVersion}, id...), nil)
 	if err != nil {
