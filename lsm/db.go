@@ -1,6 +1,7 @@
 package lsm
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -191,6 +192,9 @@ func (db *DB) writeError() error {
 // diskError returns the error for a failed write. If the failure leaves it
 // unknown what the disk holds, it also ends all writing. db.mu must not be held.
 func (db *DB) diskError(err error) error {
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		err = storageError{err}
+	}
 	if !errors.Is(err, wal.ErrBroken) && !errors.Is(err, filestore.ErrSync) {
 		return unavailable(err)
 	}

@@ -1,6 +1,7 @@
 package lsm
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -21,7 +22,8 @@ var (
 	// ErrUnavailable reports that the disk takes no writes. A full disk recovers
 	// by itself once it has space, and the refused commit is not stored. After a
 	// failed write or sync the DB must be reopened, and that commit may be
-	// stored or not. Reads go on in both cases.
+	// stored or not. Reads go on in both cases. In a cluster it also reports a
+	// read that the shared store did not answer.
 	ErrUnavailable = errors.New("writes are unavailable")
 	// ErrClosed reports the use of a closed DB, snapshot or iterator, or of a
 	// batch that has been committed or discarded.
@@ -43,6 +45,14 @@ var (
 type CorruptError = base.CorruptError
 
 var errReadOnly = fmt.Errorf("%w: the store is open read-only", ErrInvalid)
+
+// storageError hides that a context ended, which a caller would take for its own
+// and for proof that nothing was written.
+type storageError struct{ error }
+
+func (e storageError) Is(target error) bool {
+	return target != context.Canceled && target != context.DeadlineExceeded && errors.Is(e.error, target)
+}
 
 func unavailable(cause error) error {
 	if cause == nil || errors.Is(cause, ErrUnavailable) || errors.Is(cause, ErrClosed) {

@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -133,6 +134,26 @@ func TestReplayKeepsConflicts(t *testing.T) {
 	wantError(t, tree.Set(key, nil), wal.ErrBroken)
 	_, err := dead.SnapshotAt(lsm.VersionAt(time.Now()))
 	wantError(t, err, lsm.ErrUnavailable)
+}
+
+func TestAStoreOutOfReachIsUnavailable(t *testing.T) {
+	r := newRig(t, &memstore.Objects{})
+	ctx, cutOff := context.WithCancel(t.Context())
+	defer cutOff()
+	r.tune = func(shared *lsm.Shared, _ *lsm.Options) {
+		shared.Files, shared.Log = store.NewFiles(ctx, r.store, nil), store.NewLog(ctx, r.store, 1, func(context.Context) error { return nil })
+	}
+	tree := r.start(0).create(t, "a/x", 0)
+	check(t, errors.Join(tree.Set(key, randomBytes(1000)), tree.Compact(nil, nil)))
+	cutOff()
+	_, readErr := tree.Get(key)
+	writeErr := tree.Set(key, nil)
+	wantError(t, writeErr, wal.ErrBroken)
+	for _, err := range []error{readErr, writeErr} {
+		if !errors.Is(err, lsm.ErrUnavailable) || errors.Is(err, context.Canceled) {
+			t.Errorf("%v is not unavailable, or passes for the caller's own cancellation", err)
+		}
+	}
 }
 
 func TestWhatAClusterCannotDoIsRefused(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stele/stele/internal/base"
 	"github.com/stele/stele/internal/filestore"
+	"github.com/stele/stele/lsm"
 )
 
 // Files are the engine's tables and large-value files. They implement lsm.SharedFiles.
@@ -59,9 +60,16 @@ func (f *Files) get(name string, offset, length int64) ([]byte, error) {
 	data, err := f.store.get(f.ctx, fileKey(name), offset, length)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, &base.CorruptError{File: f.Path(name), Reason: "the file is missing"}
+	} else if err != nil {
+		return nil, unanswered{err}
 	}
-	return data, err
+	return data, nil
 }
+
+// unanswered is a failed read, which another server or a later attempt may manage.
+type unanswered struct{ error }
+
+func (unanswered) Is(target error) bool { return target == lsm.ErrUnavailable }
 
 // Open returns a reader, which holds nothing.
 func (f *Files) Open(name string) filestore.Reader { return &reader{f, name} }

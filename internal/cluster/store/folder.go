@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/stele/stele/internal/vfs"
@@ -24,27 +25,25 @@ const (
 )
 
 // folderBackend is a directory that every server has mounted.
-type folderBackend struct{ root string }
+type folderBackend struct {
+	root string
+	used atomic.Bool // it has held an object
+}
 
 func openFolder(location string) (Backend, error) {
 	root := strings.TrimPrefix(location, fileScheme)
 	if !filepath.IsAbs(root) {
 		return nil, fmt.Errorf("the store %q has no absolute path: write file:///DIR, with three slashes", location)
 	}
-	return folderBackend{filepath.Clean(root)}, nil
+	return &folderBackend{root: filepath.Clean(root)}, nil
 }
 
-func (b folderBackend) path(key string) string { return filepath.Join(b.root, filepath.FromSlash(key)) }
+func (b *folderBackend) path(key string) string { return filepath.Join(b.root, filepath.FromSlash(key)) }
 
-func (b folderBackend) Put(ctx context.Context, key string, body *io.SectionReader, progress func()) error {
+func (b *folderBackend) Put(ctx context.Context, key string, body *io.SectionReader, progress func()) error {
 	path := b.path(key)
 	partial := path + "." + rand.Text() + partialSuffix // an attempt that was given up may still be writing
-	file, err := os.Create(partial)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err = (vfs.OS{}).MkdirAll(filepath.Dir(path)); err == nil {
-			file, err = os.Create(partial)
-		}
-	}
+	file, err := b.create(partial)
 	if err == nil {
 		if _, err = io.Copy(file, io.TeeReader(body, progressMeter(progress))); err == nil {
 			err = file.Sync()
@@ -54,6 +53,7 @@ func (b folderBackend) Put(ctx context.Context, key string, body *io.SectionRead
 		}
 	}
 	if err == nil {
+		b.used.Store(true)
 		return vfs.OS{}.SyncDir(filepath.Dir(path))
 	}
 	if _ = os.Remove(partial); errors.Is(err, fs.ErrNotExist) { // a listing removes what this cannot
@@ -62,12 +62,28 @@ func (b folderBackend) Put(ctx context.Context, key string, body *io.SectionRead
 	return err
 }
 
-func (b folderBackend) Get(_ context.Context, key string, offset, length int64) (io.ReadCloser, error) {
+// create also makes the file's folder, but not under a mount point that has lost
+// its file system: no other server would see it there.
+func (b *folderBackend) create(path string) (*os.File, error) {
+	const flags = os.O_WRONLY | os.O_CREATE | os.O_EXCL
+	file, err := os.OpenFile(path, flags, 0o600)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return file, err
+	}
+	if entries, _ := os.ReadDir(b.root); len(entries) == 0 && b.used.Load() {
+		return nil, fmt.Errorf("%s has become empty or unreadable; is it still mounted?", b.root)
+	} else if err := (vfs.OS{}).MkdirAll(filepath.Dir(path)); err != nil {
+		return nil, err
+	}
+	return os.OpenFile(path, flags, 0o600)
+}
+
+func (b *folderBackend) Get(_ context.Context, key string, offset, length int64) (io.ReadCloser, error) {
 	file, err := os.Open(b.path(key))
 	if err != nil {
 		return nil, err
 	}
-	if length < 0 {
+	if b.used.Store(true); length < 0 {
 		length = math.MaxInt64
 	}
 	return struct {
@@ -76,12 +92,12 @@ func (b folderBackend) Get(_ context.Context, key string, offset, length int64) 
 	}{io.NewSectionReader(file, offset, length), file}, nil
 }
 
-func (b folderBackend) Head(_ context.Context, key string) error {
+func (b *folderBackend) Head(_ context.Context, key string) error {
 	_, err := os.Stat(b.path(key))
 	return err
 }
 
-func (b folderBackend) List(ctx context.Context, folder string, visit func(string, int64)) error {
+func (b *folderBackend) List(ctx context.Context, folder string, visit func(string, int64)) error {
 	return fs.WalkDir(os.DirFS(b.root), strings.TrimSuffix(folder, "/"), func(key string, entry fs.DirEntry, err error) error {
 		var info fs.FileInfo
 		if err == nil {
@@ -100,7 +116,7 @@ func (b folderBackend) List(ctx context.Context, folder string, visit func(strin
 	})
 }
 
-func (b folderBackend) Delete(_ context.Context, key string) error {
+func (b *folderBackend) Delete(_ context.Context, key string) error {
 	if err := os.Remove(b.path(key)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

@@ -28,6 +28,17 @@ import (
 
 func TestFolder(t *testing.T) { testBackend(t, "file://"+t.TempDir()+"/a b%20") }
 
+func TestAFolderThatVanishesTakesNoWrites(t *testing.T) {
+	dir := t.TempDir()
+	s := must(store.Open("file://"+dir, store.Options{}))(t)
+	check(t, store.NewLog(t.Context(), s, 1, func(context.Context) error { return nil }).Append(nil))
+	check(t, os.RemoveAll(filepath.Join(dir, "log")))
+	err := store.BackendOf(s).Put(t.Context(), "log/1/2", io.NewSectionReader(nil, 0, 0), func() {})
+	if err == nil || len(must(os.ReadDir(dir))(t)) > 0 {
+		t.Errorf("a write to the bare mount point gave %v", err)
+	}
+}
+
 func TestS3(t *testing.T) {
 	buckettest.Start(t, "stele")
 	testBackend(t, "s3://stele/a b%20")
