@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
 
 	"github.com/stele/stele/internal/bucket"
 	"github.com/stele/stele/internal/daemon"
@@ -75,7 +76,7 @@ func Run(weed, name string) (*Store, error) {
 		return nil, err
 	}
 	addr := daemon.Loopback(port + 3)
-	client, err := minio.New(addr, &minio.Options{})
+	client, err := minio.New(addr, &minio.Options{Creds: credentials.NewStaticV4("", "", "")})
 	if err != nil {
 		return nil, err
 	}
@@ -92,10 +93,25 @@ func Run(weed, name string) (*Store, error) {
 			return err
 		}
 		_ = conn.Close()
-		return client.MakeBucket(context.Background(), name, minio.MakeBucketOptions{})
+		return makeBucket(context.Background(), client, name)
 	})
 	if err != nil {
 		return nil, err
 	}
 	return &Store{service, client}, nil
+}
+
+// makeBucket returns once the bucket takes writes. SeaweedFS 4.18 takes one, and
+// then holds the next until it has run for 15 seconds.
+func makeBucket(ctx context.Context, client *minio.Client, name string) error {
+	const key = "probe"
+	if err := client.MakeBucket(ctx, name, minio.MakeBucketOptions{}); err != nil && minio.ToErrorResponse(err).Code != minio.BucketAlreadyOwnedByYou {
+		return err
+	}
+	for range 2 {
+		if _, err := client.PutObject(ctx, name, key, strings.NewReader(key), int64(len(key)), minio.PutObjectOptions{}); err != nil {
+			return err
+		}
+	}
+	return client.RemoveObject(ctx, name, key, minio.RemoveObjectOptions{})
 }
