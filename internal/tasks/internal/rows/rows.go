@@ -59,7 +59,9 @@ type Duty struct {
 }
 
 // Before reports whether d comes first.
-func (d Duty) Before(other Duty) bool { return d.Due < other.Due || d.Due == other.Due && d.ID < other.ID }
+func (d Duty) Before(other Duty) bool {
+	return d.Due < other.Due || d.Due == other.Due && d.ID < other.ID
+}
 
 // Next returns the first place after d.
 func (d Duty) Next() Duty { return Duty{d.Due, d.ID + "\x00"} }
