@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -219,4 +220,25 @@ func TestWhatIsElsewhereOrFencedIsRefusedUnchanged(t *testing.T) {
 	w.check(w.Adopt(leaving))
 	w.wantCells(wholeTable, "a/f:q@0=v k/f:q@0=v z/f:q@0=v")
 	call(w, w.GetTable, `name: "$T"`)
+}
+
+func TestFilterCountsAfreshInEachTabletOfARelay(t *testing.T) {
+	w := newWorld(t)
+	joinLonely(w)
+	w.createTable(threeTablets)
+	for _, row := range []string{"a", "k", "z"} {
+		w.mutate(row, setCell("f", "q", 0, nil), setCell("f", "r", 0, nil))
+	}
+	tablets, err := w.Extents(table)
+	w.check(err)
+	relay, err := w.NewRelay(parse[pb.ReadRowsRequest](t, wholeTable+`filter {cells_per_row_limit_filter: 1} request_stats_view: REQUEST_STATS_FULL`))
+	w.check(err)
+	for _, next := range tablets {
+		runtime.GC() // twice empties the pool, so that each tablet gets a new reader
+		runtime.GC()
+		w.check(relay.ReadHere(w.ctx, next, nil, func(*pb.ReadRowsResponse) error { return nil }))
+	}
+	if stats := relay.Stats().GetFullReadStatsView().GetReadIterationStats(); !relay.Done() || stats.GetCellsReturnedCount() != 3 {
+		t.Errorf("the read has the stats %v", stats)
+	}
 }

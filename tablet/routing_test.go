@@ -295,6 +295,10 @@ func TestConsoleShowsATableThroughAnyServer(t *testing.T) {
 		if len(page.Rows) != 25 || string(page.Next) != "z10" || len(tables) != 1 || tables[0].Tablets != 3 {
 			t.Errorf("server %d shows %d rows before %q, and the tables %v", i, len(page.Rows), page.Next, tables)
 		}
+		groups := getPage[struct{ Groups []struct{ Label string } }](s.w, addr, "cluster").Groups
+		if got := fmt.Sprint(groups); strings.Count(got, table) != 3 {
+			t.Errorf("server %d shows the groups %s", i, got)
+		}
 		if shapes := getPage[struct{ Tablets []tablet.Shape }](s.w, addr, "table").Tablets; len(shapes) != 3 || string(shapes[1].End) != "p" {
 			t.Errorf("server %d shows the tablets %v", i, shapes)
 		}

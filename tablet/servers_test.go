@@ -31,6 +31,7 @@ import (
 	"github.com/stele/stele/internal/server/access"
 	routed "github.com/stele/stele/internal/server/rpc"
 	"github.com/stele/stele/internal/server/tabletroute"
+	"github.com/stele/stele/internal/tasks"
 	"github.com/stele/stele/lsm"
 	"github.com/stele/stele/tablet"
 	"github.com/stele/stele/tablet/internal/chunk"
@@ -88,6 +89,8 @@ func (s *servers) join(i int) {
 	w.check(err)
 	config.Datastore, err = datastore.Open(config.Engine, datastore.Options{Shared: true})
 	w.check(err)
+	config.Tasks, err = tasks.Open(config.Engine, tasks.Options{Shared: true})
+	w.check(err)
 	config.Transfers, err = transfer.NewOperations(config.Datastore, "")
 	w.check(err)
 	config.Colmeta = colmeta.Open(config.Engine, colmeta.Options{Shared: true})
@@ -101,6 +104,7 @@ func (s *servers) join(i int) {
 	w.check(err)
 	s.members[i].Store(&member{node, conn, func() {
 		running.Abort()
+		config.Tasks.Close()
 		// These fail on a server that has crashed.
 		_ = errors.Join(conn.Close(), node.Close(), config.Transfers.Close(), config.Datastore.Close(), config.Bigtable.Close(), config.Engine.Close())
 	}})

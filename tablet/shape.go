@@ -88,3 +88,14 @@ func (s *Store) Extents(name string) ([]Extent, error) {
 	}
 	return extents, nil
 }
+
+// TableOfGroup returns a function that names the table of a cluster's tablet. For a backup's it returns nothing.
+func (s *Store) TableOfGroup() func(group string) string {
+	names := map[string]string{}
+	for _, name := range s.TableNames() {
+		if t, err := s.table(name); err == nil {
+			names[keyspace.NamePrefix(namespace, t.data.ID())] = name
+		}
+	}
+	return func(group string) string { return names[Spread(group)] }
+}

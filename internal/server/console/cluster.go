@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"net/http"
 	"strings"
 
@@ -37,18 +38,19 @@ func (c Config) cluster(r *http.Request) (clusterState, error) {
 	}
 	state.Self, state.Desired = node.ID(), node.DesiredServers()
 	state.Servers, state.Moves = append(state.Servers, node.Servers()...), append(state.Moves, node.Moves()...)
+	tableOf := c.Bigtable.TableOfGroup()
 	for _, g := range node.Groups("") {
-		state.Groups = append(state.Groups, c.describeGroup(g))
+		state.Groups = append(state.Groups, describeGroup(g, tableOf))
 	}
 	return state, nil
 }
 
-func (c Config) describeGroup(g cluster.Group) group {
+func describeGroup(g cluster.Group, tableOf func(group string) string) group {
 	switch {
 	case g.Name == tablet.CatalogGroup:
 		return group{g, "catalog", "Bigtable's tables and instances"}
 	case strings.HasPrefix(g.Name, tablet.GroupPrefix):
-		return group{g, "tablet", g.Name}
+		return group{g, "tablet", cmp.Or(tableOf(g.Name), "a backup")}
 	case strings.HasPrefix(g.Name, datastore.GroupPrefix):
 		return group{g, "database", strings.TrimSuffix(g.Name[len(datastore.GroupPrefix):], "/")}
 	case strings.HasPrefix(g.Name, colmeta.GroupPrefix):

@@ -31,11 +31,13 @@ const (
 
 var labelSyntax = regexp.MustCompile(`^[a-z0-9-]{1,15}$`)
 
-// Filter is a compiled filter. It holds counters, so it serves one Reader.
+// Filter is a compiled filter. It holds counters, so it serves one Reader
+// until that is Reset.
 type Filter struct {
 	schema     *schema.Schema
 	root       stage        // its node is nil if every cell passes
 	conditions []*condition // each after those that it depends on
+	lastStamp  stamp        // of its earlier readers
 }
 
 // stage is a node and what its neighbours must know about it.

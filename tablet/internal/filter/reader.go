@@ -77,6 +77,13 @@ type Reader struct {
 
 // Reset starts a request, keeping the reader's buffers.
 func (r *Reader) Reset(ctx context.Context, f *Filter) {
+	// A filter remembers stamps, so its next reader must not give out the same ones.
+	if r.filter != nil {
+		r.filter.lastStamp = max(r.row, r.pass, r.column)
+	}
+	if f != nil {
+		r.row, r.pass, r.column = max(r.row, f.lastStamp), max(r.pass, f.lastStamp), max(r.column, f.lastStamp)
+	}
 	r.ctx, r.filter, r.it, r.err, r.Seen, r.Reserved = ctx, f, nil, nil, 0, false
 	r.at.Family, r.family, r.out = cell.Tokens, "", Cell{}
 }
