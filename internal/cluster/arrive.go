@@ -41,6 +41,7 @@ func (a *arrivals) admit() {
 	maps.DeleteFunc(a.retryAt, func(_ string, at time.Time) bool { return time.Now().After(at) })
 	for _, c := range a.due() {
 		started := time.Now()
+		slices.SortFunc(c.groups, func(x, y *holding) int { return x.Manifest.Compare(y.Manifest) })
 		if a.receive(c); c.owner != a.id {
 			a.log.Info("took over groups", "from", c.owner, "groups", len(c.groups), "time", time.Since(started))
 		}
@@ -79,8 +80,8 @@ func (a *arrivals) due() map[ID]consignment {
 
 // receive halves a consignment that fails, so that one damaged group keeps no other out of service.
 func (a *arrivals) receive(c consignment) {
-	err := a.attach(c)
-	if half := len(c.groups) / 2; err != nil && half > 0 && a.ctx.Err() == nil {
+	common, err := a.attach(c)
+	if half := len(c.groups) / 2; err != nil && !common && half > 0 && a.ctx.Err() == nil {
 		a.receive(consignment{c.owner, c.log, c.groups[:half]})
 		a.receive(consignment{c.owner, c.log, c.groups[half:]})
 	} else if err != nil {
@@ -90,24 +91,33 @@ func (a *arrivals) receive(c consignment) {
 	}
 }
 
-func (a *arrivals) attach(c consignment) error {
+// attach also reports whether the fault lies in a manifest or log that all the groups need.
+func (a *arrivals) attach(c consignment) (common bool, err error) {
 	wanted := make([]Stored, len(c.groups))
 	for i, h := range c.groups {
 		wanted[i] = Stored{h.name, h.Manifest}
 	}
 	groups, err := a.readGroups(a.ctx, wanted)
 	if err != nil {
-		return err
+		return wanted[0].Manifest == wanted[len(wanted)-1].Manifest, err
 	}
-	var tail *lsm.Tail
+	logged := 0
 	for _, g := range groups {
-		if g.Log != 0 && (ID(g.Log) != c.owner || c.log.End == nil) {
-			return fmt.Errorf("group %q needs the log of %v, which etcd has no end for", g.Name, ID(g.Log))
-		} else if g.Log != 0 && tail == nil {
-			tail = &lsm.Tail{Incarnation: g.Log, Version: c.log.Version, Read: store.ReadLog(a.ctx, a.logStore, g.Log, c.log.Start, *c.log.End)}
+		if g.Log != 0 {
+			logged++
 		}
 	}
-	return a.engine.Attach(groups, tail)
+	if logged == 0 {
+		return false, a.engine.Attach(groups, nil)
+	} else if c.log.End == nil {
+		return logged == len(groups), fmt.Errorf("etcd has no end for the log of %v", c.owner)
+	}
+	var logErr error
+	err = a.engine.Attach(groups, &lsm.Tail{Incarnation: uint64(c.owner), Version: c.log.Version, Read: func(visit func([]byte) error) error {
+		logErr = store.ReadLog(a.ctx, a.logStore, uint64(c.owner), c.log.Start, *c.log.End)(visit)
+		return logErr
+	}})
+	return logErr != nil && logged == len(groups), err
 }
 
 func (a *arrivals) adopt(groups []*holding) {
@@ -130,8 +140,8 @@ func (a *arrivals) adopt(groups []*holding) {
 
 func (a *arrivals) putOff(groups []*holding, cause error) {
 	if a.ctx.Err() == nil {
-		a.log.Error("a group could not be loaded", "group", groups[0].name, "error", cause)
-		a.events.failures.Add(1)
+		a.log.Error("groups could not be loaded", "count", len(groups), "first", groups[0].name, "error", cause)
+		a.events.failures.Add(int64(len(groups)))
 	}
 	for _, h := range groups {
 		a.retryAt[h.name] = time.Now().Add(arrivalPause)

@@ -110,7 +110,7 @@ func TestOneStuckMemberOfEtcdCostsNoLease(t *testing.T) {
 	}
 	n, err := r.open(config).Join(r.ctx, "127.0.0.1:1", time.Second)
 	r.must(err)
-	defer n.Close()                  //nolint:errcheck // it has no groups
+	defer n.Close()
 	for i, member := range members { // one of them has the watch
 		member.Set(clustertest.Silent)
 		r.create(writer, fmt.Sprint("t", i), 1)
@@ -147,7 +147,7 @@ func TestEachWriteTakesEffectOnceAndIsKnownTo(t *testing.T) {
 	c.client.KV = etcd.NewKVFromKVClient(kv, c.client)
 	n, err := c.Join(r.ctx, "127.0.0.1:1", time.Second)
 	r.must(err)
-	defer n.Close() //nolint:errcheck // it has no groups
+	defer n.Close()
 	create := change{[]etcd.Cmp{n.unchanged("key", 0)}, []etcd.Op{etcd.OpPut(n.prefix+"key", "")}}
 	revision, err := n.write(create)
 	r.must(err)

@@ -230,14 +230,18 @@ func (n *Node) want(group string) {
 func (n *Node) chooseOwner(group string) ID {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	family, kin := n.familyOf(group), map[ID]int{}
+	const mostKin = 1000 // the members of a larger family are not worth counting
+	family, kin, count := n.familyOf(group), map[ID]int{}, 0
 	// Families are mostly prefixes, and any other is left to the balancer.
 	n.view.groups.AscendGreaterOrEqual(&entry{name: family}, func(e *entry) bool {
 		if !strings.HasPrefix(e.name, family) {
 			return false
 		}
 		kin[e.Owner]++
-		return true
+		if count++; count > mostKin {
+			clear(kin)
+		}
+		return count <= mostKin
 	})
 	best, least := n.id, []int(nil)
 	for _, id := range n.view.staying() {

@@ -220,6 +220,25 @@ func TestOneBadGroupKeepsNoOtherOutOfService(t *testing.T) {
 	r.pin(heir, "lost0")
 }
 
+func TestADamagedLogIsNotReadAgainForEachGroup(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	doomed := r.start()
+	const groups = 100
+	r.must(r.create(doomed, "t", groups)[0].Set([]byte("k"), []byte("v")))
+	doomed.crash()
+	segment := r.dir + r.objects("log")[0]
+	sound, err := os.ReadFile(segment)
+	r.must(errors.Join(err, os.WriteFile(segment, make([]byte, len(sound)), 0o600)))
+	heir := r.start()
+	r.eventually("the takeover fails", func() bool { return heir.events.failures.Load() >= groups })
+	if gets := heir.store.Requests().Gets; gets > groups/2 || heir.events.arrivals.Load() > 0 {
+		t.Errorf("%d reads, and %d groups serve without their log", gets, heir.events.arrivals.Load())
+	}
+	r.must(os.WriteFile(segment, sound, 0o600))
+	r.expect(heir, "t0", "k", "v")
+}
+
 func TestAClaimOutlivesItsTreesForAWhile(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

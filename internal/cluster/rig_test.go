@@ -92,7 +92,7 @@ func (r *rig) start(prepare ...func(*Node)) *server {
 		p(s.Node)
 	}
 	s.Start(engine)
-	s.stop = sync.OnceValue(func() error { return errors.Join(s.Node.Close(), engine.Close()) })
+	s.stop = sync.OnceValue(func() error { return errors.Join(s.Close(), engine.Close()) })
 	r.Cleanup(func() { s.crash() })
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -199,7 +199,7 @@ func (r *rig) pin(s *server, group string) *Pin {
 func (r *rig) state() State {
 	r.Helper()
 	client := r.space.Client(r)
-	defer client.Close() //nolint:errcheck // it only read
+	defer client.Close()
 	state, err := Inspect(r.ctx, client, r.config.Name)
 	r.must(err)
 	return state
