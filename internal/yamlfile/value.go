@@ -85,7 +85,7 @@ func (v Value) Fields(keys ...string) map[string]Value {
 }
 
 func (v Value) pairs(example string, fold func(string) string) (pairs []Pair) {
-	if !v.Given() {
+	if !v.Given() || v.file.err != nil { // merges could make the rest slow
 		return nil
 	}
 	givenIn := map[string]*yaml.Node{}

@@ -120,5 +120,15 @@ func (f *File) Root() Value {
 	return f.documents[0]
 }
 
+// Top returns the fields of a file that must have the first key, so that one
+// which a failed export left empty does not pass for an empty list.
+func (f *File) Top(keys ...string) map[string]Value {
+	top := f.Root().Fields(keys...)
+	if top[keys[0]].node == nil && f.err == nil {
+		f.err = fmt.Errorf(`%s: line 1: expected "%s:", which may have nothing under it`, f.name, keys[0])
+	}
+	return top
+}
+
 // Err returns the first mistake, as "FILE: line N: ...".
 func (f *File) Err() error { return f.err }

@@ -45,7 +45,7 @@ func Read(path string, services queuefile.Services) ([]Job, error) {
 	}
 	var jobs []Job
 	lines := map[string]int{}
-	for _, entry := range file.Root().Fields("cron", "application")["cron"].Items() {
+	for _, entry := range file.Top("cron", "application")["cron"].Items() {
 		job := readJob(entry, services)
 		if earlier := lines[job.ID]; earlier != 0 {
 			entry.Mistake("the job on line %d has the same url, target and schedule", earlier)
@@ -89,7 +89,7 @@ func readJob(entry yamlfile.Value, services queuefile.Services) Job {
 	if job.times, err = Parse(job.Schedule, zone); err != nil {
 		given["schedule"].Mistake("schedule is %.200q: %v", job.Schedule, err)
 	}
-	if target := given["target"]; target.Given() {
+	if target := given["target"]; target.Node() != nil {
 		job.Target = services.Check(target, target.Text())
 	} else {
 		job.Target = services.Check(entry, "default")

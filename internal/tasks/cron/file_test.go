@@ -48,6 +48,8 @@ func TestSample(t *testing.T) {
 func TestMistakesNameTheirLine(t *testing.T) {
 	const plain = "cron:\n- url: /a\n  schedule: every 5 minutes\n"
 	for text, want := range map[string]string{
+		"# none":                                   `line 1: expected "cron:"`,
+		plain + "  target:":                        `line 4: the target is the worker service ""`,
 		"queue:":                                   `line 1: unknown key "queue"`,
 		plain + "- url: /b":                        "line 4: the job has no schedule",
 		plain + "- schedule: every day 00:00":      "line 4: the job has no url",

@@ -30,7 +30,7 @@ func Read(path string, services Services) ([]*pb.Queue, error) {
 	if err != nil {
 		return nil, err
 	}
-	top := file.Root().Fields("queue", "total_storage_limit", "application")
+	top := file.Top("queue", "total_storage_limit", "application")
 	top["total_storage_limit"].Mistake("total_storage_limit is not supported, since only the disk limits the tasks that are stored; remove it")
 	queues := []*pb.Queue{} // nil would mean that there is no file
 	lines := map[string]int{}
@@ -83,7 +83,7 @@ func readQueue(entry yamlfile.Value, services Services) *pb.Queue {
 		queue.State = pb.Queue_PAUSED
 	}
 	queue.RetryConfig = ReadRetries(given["retry_parameters"], "task", Unlimited)
-	if target := given["target"]; target.Given() {
+	if target := given["target"]; target.Node() != nil {
 		queue.AppEngineRoutingOverride = &pb.AppEngineRouting{Service: services.Check(target, target.Text())}
 	}
 	return queue

@@ -74,6 +74,8 @@ func TestRetriesThatAreLeftOut(t *testing.T) {
 func TestMistakesNameTheirLine(t *testing.T) {
 	const retries = plain + "  retry_parameters:\n    "
 	for text, want := range map[string]string{
+		"":                                     `line 1: expected "queue:"`,
+		plain + "  target:":                    `line 4: the target is the worker service ""`,
 		"cron:":                                `line 1: unknown key "cron"`,
 		plain + "total_storage_limit: 1G":      "line 4: total_storage_limit is not supported",
 		plain + "- name: p\n  mode: pull":      "line 5: mode: pull is not supported",
