@@ -132,7 +132,8 @@ func TestASplitIsOneChangeAndItsHalvesInheritCalls(t *testing.T) {
 	if halves := s.Groups("t"); len(halves) != 2 || string(halves[0].Upper) != "m" || string(halves[1].Lower) != "m" {
 		t.Fatalf("the groups are %+v", halves)
 	}
-	if left, right := s.holding("t1"), s.holding("t2"); left.revision != right.revision {
+	v, err := loadView(r.ctx, s.client, s.prefix)
+	if r.must(err); v.group("t1").created != v.group("t2").created {
 		t.Error("the halves were made by two transactions")
 	}
 	if _, err := s.Locate(r.ctx, "t0"); !errors.Is(err, ErrMissing) {
