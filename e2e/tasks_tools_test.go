@@ -64,7 +64,7 @@ func TestTasksCommandOnAServerAndItsDirectory(t *testing.T) {
 	wantText(t, c.run("pause", "work"), "The queue work is paused")
 	must(t, e.add(t.Context(), "worker", "purged"))
 	c.fails("nothing was deleted", "purge", "work")
-	c.fails(`has no queue "wrok"`, "purge", "--yes", "work", "wrok")
+	c.fails(`has no queue "none"`, "purge", "--yes", "work", "none")
 	c.fails("--all", "resume")
 	wantText(t, c.run("list", "work"), "POST /work")
 	wantText(t, c.run("list"), "5000/s")

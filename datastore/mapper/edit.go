@@ -1,6 +1,7 @@
 package mapper
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -44,10 +45,8 @@ type Edit struct {
 // String describes the edit on one line.
 func (e Edit) String() string {
 	text := fmt.Sprintf("%s %s.%s", e.Verb, e.Kind, e.Property)
-	if e.Verb == Delete {
-		text = "delete " + e.Query
-	} else if e.Verb == Enqueue {
-		text = "enqueue " + e.Kind
+	if e.Verb == Delete || e.Verb == Enqueue {
+		text = fmt.Sprintf("%s %s", e.Verb, cmp.Or(e.Query, e.Kind))
 	}
 	for _, part := range []struct {
 		applies bool

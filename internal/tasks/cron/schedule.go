@@ -43,7 +43,7 @@ func (s Schedule) Next(t time.Time) time.Time {
 		if s.interval == 0 {
 			continue
 		}
-		next := first.Add((t.Sub(first)/s.interval + 1) * s.interval)
+		next := first.Add(t.Sub(first).Truncate(s.interval) + s.interval)
 		if !next.After(s.moment(date.Add(s.to))) && next.Before(s.moment(date.Add(day+s.from))) {
 			return next
 		}
