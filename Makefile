@@ -17,13 +17,14 @@ CONDA := micromamba create -y -q --override-channels -c conda-forge -p
 FUZZTIME ?= 30s
 SOAKTIME ?= 10m
 CRASH_EFFORT ?= 4
+BENCHES ?= engine interfaces bigtable datastore colmeta import tasks scaling cluster overload proxy
 FAULT_ROUNDS ?= 8
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
 # The bench module links RocksDB once `make rocksdb` has installed it.
 BENCH_TAGS = $(if $(wildcard $(ROCKSDB)/include/rocksdb/c.h),rocksdb)
 
-.PHONY: dist test-release test test-clients race crash damage soak faults cluster lint cross fuzz bench bench-colmeta stele rocksdb test-programs
+.PHONY: dist test-release test test-clients race crash damage soak faults cluster lint cross fuzz bench bench-engine bench-colmeta stele rocksdb test-programs
 
 # Some tests build the binary, whose changes the test cache does not see.
 test:
@@ -78,7 +79,14 @@ fuzz:
 		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1x $$package; \
 	done
 
+# One report in Markdown. A part that fails is named in it, and the others still run.
 bench:
+	@for part in $(BENCHES); do \
+		printf '\n## %s\n\n' $$part; \
+		$(MAKE) --no-print-directory -s bench-$$part || { echo "**$$part failed.**"; failed=1; }; \
+	done; [ -z "$$failed" ]
+
+bench-engine:
 	@go -C bench build -tags '$(BENCH_TAGS)' -o $(TOOLS)/enginebench ./engine
 	@$(TOOLS)/enginebench $(BENCHFLAGS)
 
