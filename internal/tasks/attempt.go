@@ -98,11 +98,15 @@ func (a *attempt) awaitInstance() bool {
 	q.mu.Lock()
 	isWanted := a.isWantedLocked()
 	a.stopWaiting = stop
+	var pending time.Duration
+	if !a.isForced {
+		pending = max(q.now().Sub(max(a.duty.Due, q.heldUntil).Time()), 0)
+	}
 	q.mu.Unlock()
 	if !isWanted {
 		return false
 	}
-	if a.Reserve(waiting) == nil {
+	if a.Reserve(waiting, pending) == nil {
 		return true
 	}
 	select { // if the workers have closed, the next try would fail at once

@@ -85,6 +85,7 @@ func TestPowerCutAtEveryStep(t *testing.T) {
 		if stats := w.stats(); stats.Waiting != 0 || stats.Queue != nil && len(w.list()) != 0 {
 			t.Fatalf("cut at step %d leaves %+v", step, stats)
 		}
+		w.checkRows()
 		w.check(w.close())
 	}
 	if len(images) < 2*calls {
@@ -131,5 +132,29 @@ func TestReleasedProjectGoesOnWhereItIsAdopted(t *testing.T) {
 	w.awaitCount(2) // with no call to load it
 	if received := w.settle(); received[1].header("TaskRetryCount") != "0" || len(w.list()) != 0 {
 		t.Errorf("the attempt that was cut off was counted: %v", received[1].Header)
+	}
+}
+
+func (w *world) checkRows() {
+	w.t.Helper()
+	if report, err := w.Check(w.t.Context()); err != nil || len(report.Problems) > 0 {
+		w.t.Fatal(report, err)
+	}
+}
+
+func TestCheckFindsAnyLostRow(t *testing.T) {
+	for _, row := range "cdt" {
+		w := newWorld(t)
+		w.createQueue("")
+		w.add("", "schedule_time "+w.in(time.Hour))
+		w.checkRows()
+		for _, tree := range w.db.Trees() {
+			batch := w.db.NewBatch()
+			batch.DeleteRangeIn(tree, []byte{byte(row)}, []byte{byte(row) + 1})
+			w.check(batch.Commit())
+		}
+		if report, err := w.Check(t.Context()); err != nil || len(report.Problems) != 1 {
+			t.Errorf("without the %c row: %v, %v", row, report, err)
+		}
 	}
 }

@@ -52,7 +52,7 @@ func (q *queue) wakeLocked(due rows.Micros) {
 	wait := min(due.Time().Sub(now), lookahead)
 	switch due = rows.At(now.Add(wait)); {
 	case wait <= 0:
-		q.dispatching = true
+		q.dispatching, q.heldUntil = true, rows.At(now)
 		q.project.work.Go(q.dispatch)
 	case q.timer == nil:
 		q.timer, q.timerDue = time.AfterFunc(wait, q.ring), due
@@ -159,7 +159,10 @@ func (q *queue) untilTurn() (wait time.Duration, isRunning bool) {
 		return time.Second, true
 	}
 	seconds := (1 - q.limiter.TokensAt(q.now())) / limits.GetMaxDispatchesPerSecond()
-	return time.Duration(min(seconds, lookahead.Seconds()) * float64(time.Second)), true
+	if wait = time.Duration(min(seconds, lookahead.Seconds()) * float64(time.Second)); wait > 0 {
+		q.heldUntil = rows.At(q.now().Add(wait))
+	}
+	return wait, true
 }
 
 // start moves the cursor past a task, and begins an attempt unless the scan that found it is out of date.
@@ -181,7 +184,7 @@ func (q *queue) start(duty rows.Duty) {
 	var refusal error
 	if err != nil {
 		q.warn("a task could not be read", duty.ID, err)
-		time.AfterFunc(lookahead, func() { q.note(duty) })
+		q.readLater(duty)
 	} else if task != nil && task.Due == duty.Due {
 		if refusal = a.aim(task); refusal != nil {
 			q.warn("a task waits because its target is not allowed", duty.ID, refusal)
@@ -200,10 +203,18 @@ func (q *queue) start(duty rows.Duty) {
 	q.launchLocked(a, size)
 }
 
-func (q *queue) note(duty rows.Duty) {
+func (q *queue) readLater(duty rows.Duty) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.noteLocked(duty)
+	if q.unread == nowhere {
+		time.AfterFunc(pauseAfterError, func() {
+			q.mu.Lock()
+			defer q.mu.Unlock()
+			q.noteLocked(q.unread)
+			q.unread = nowhere
+		})
+	}
+	q.unread = earlier(q.unread, duty)
 }
 
 func (q *queue) enterLocked(a *attempt) {

@@ -292,3 +292,15 @@ func TestScheduleFiresEachTimeOnce(t *testing.T) {
 		t.Error("the queue of schedules is listed")
 	}
 }
+
+func TestScheduleMayBackOffWithoutDoubling(t *testing.T) {
+	w := newWorld(t)
+	w.answerAll(http.StatusBadGateway)
+	task := parse[pb.Task](w, `http_request {url: "$URL"} retry_config {max_attempts: 4 min_backoff {seconds: 10} max_doublings: %d}`, tasks.NoDoublings)
+	_, err := w.StartRun(t.Context(), tasks.Run{Project: "p", Schedule: "s", At: w.now(), Task: task})
+	w.check(err)
+	for i := range 4 {
+		w.advance(time.Duration(i) * 10 * time.Second)
+		w.one()
+	}
+}

@@ -139,7 +139,7 @@ func (w *world) open() {
 	w.check(err)
 	w.Store, err = tasks.Open(w.db, w.opts)
 	w.check(err)
-	w.datastore, err = datastore.Open(w.db, datastore.Options{Outbox: w.Store})
+	w.datastore, err = datastore.Open(w.db, datastore.Options{Outbox: w.Store, Logger: w.opts.Logger})
 	w.check(err)
 }
 

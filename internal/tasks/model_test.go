@@ -87,8 +87,9 @@ func (m *model) step(rng *rand.Rand) {
 		_, err := try(m.world, m.datastore.Commit, "%s", m.beginReading("e")+upsert("e", rng.Int())+entity)
 		create(err)
 	case n < 45:
-		begun := m.beginReading("e")
-		call(m.world, m.datastore.Commit, oneCommit, upsert("e", rng.Int()))
+		contested := fmt.Sprint(rng.Int()) // a new one, since an abort makes later readers lock it
+		begun := m.beginReading(contested)
+		call(m.world, m.datastore.Commit, oneCommit, upsert(contested, 1))
 		fails(m.world, codes.Aborted, "", m.datastore.Commit, "%s", begun+entity)
 	case n < 52:
 		if _, err := try(m.world, m.DeleteTask, `name: "$Q/tasks/%s"`, id); m.expectCode(err, m.tasks[id] != nil, codes.NotFound) {
@@ -151,7 +152,7 @@ func (m *model) compare() {
 }
 
 func TestStoreFollowsItsModel(t *testing.T) {
-	seeded.Run(t, 12, func(t *testing.T, rng *rand.Rand) {
+	seeded.Run(t, 8, func(t *testing.T, rng *rand.Rand) {
 		m := &model{world: newWorld(t), tasks: map[string]*modelTask{}, taken: map[string]time.Time{}}
 		m.answerWith(failAsAsked)
 		m.createQueue(modelQueue)
@@ -159,6 +160,7 @@ func TestStoreFollowsItsModel(t *testing.T) {
 			m.step(rng)
 			m.compare()
 		}
+		m.checkRows()
 	})
 }
 

@@ -41,6 +41,11 @@ type queue struct {
 	timer          *time.Timer
 	timerDue       rows.Micros // 0 unless the timer is set
 	limiter        *rate.Limiter
+	// heldUntil is when a pause or the rate last held tasks back. No instance could
+	// have shortened that wait, so it is not part of their pending latency.
+	heldUntil rows.Micros
+	// unread is the first task that could not be read, to which the dispatcher will return.
+	unread rows.Duty
 
 	// attempts are by task id. A task has several only through RunTask.
 	attempts map[string][]*attempt
@@ -51,7 +56,7 @@ type queue struct {
 }
 
 func newQueue(p *project, number rows.QueueNumber, record *rows.Queue, count int64) *queue {
-	q := &queue{project: p, number: number, id: record.ID, location: record.Location, count: count, cursor: nowhere, rewind: nowhere}
+	q := &queue{project: p, number: number, id: record.ID, location: record.Location, count: count, cursor: nowhere, rewind: nowhere, unread: nowhere}
 	q.warnings.Interval, q.nudge, q.attempts = 10*time.Second, make(chan struct{}, 1), map[string][]*attempt{}
 	q.configure(record)
 	return q

@@ -47,7 +47,7 @@ const (
 	CronQueue = rules.CronQueue
 	// DefaultLocation is in the names of queues that answer at any location.
 	DefaultLocation = "local"
-	// NoDoublings is a definition's max_doublings of 0, which as a number would mean the default.
+	// NoDoublings is a definition's or a schedule's max_doublings of 0, which as a number would mean the default.
 	NoDoublings = rules.NoDoublings
 )
 

@@ -52,9 +52,17 @@ func (s *Store) queueToAddTo(ctx context.Context, name rules.Name) (*queue, erro
 // draft gives a task an id if it has none. schedule is the one that it runs, if any.
 func (q *queue) draft(id string, given *pb.Task, schedule string) (*draft, error) {
 	s, now := q.project.store, q.now()
+	isLinear := schedule != "" && given.GetRetryConfig().GetMaxDoublings() == NoDoublings
+	if isLinear {
+		given = proto.CloneOf(given)
+		given.RetryConfig.MaxDoublings = 0
+	}
 	message, due, err := rules.NewTask(given, now, s.opts.OmitTokens)
 	if err != nil {
 		return nil, err
+	}
+	if isLinear {
+		message.RetryConfig.MaxDoublings = NoDoublings
 	}
 	if _, err := s.sender.Route(q.config(), message); err != nil {
 		return nil, err

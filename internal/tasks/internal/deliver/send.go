@@ -76,18 +76,17 @@ type Delivery struct {
 	slot *worker.Slot
 }
 
-// Reserve waits for room in an instance, if the task goes to a worker. After a success the caller must Send or Abandon.
-func (d *Delivery) Reserve(ctx context.Context) (err error) {
-	if d.Route.service != nil {
-		d.slot, err = d.Route.service.Acquire(ctx)
-	}
+// Reserve waits for room in an instance, for a task that goes to a worker and has been pending
+// for a while already. After a success the caller must Send or Abandon.
+func (d *Delivery) Reserve(ctx context.Context, pending time.Duration) (err error) {
+	d.slot, err = d.Route.service.AcquireSince(ctx, time.Now().Add(-pending))
 	return err
 }
 
 // Abandon gives back what Reserve took.
 func (d *Delivery) Abandon() {
 	if d.slot != nil {
-		d.slot.Release(nil)
+		d.slot.Abandon()
 	}
 }
 

@@ -19,7 +19,7 @@ const (
 	maxRate           = 1_000_000
 	defaultConcurrent = 1000
 	maxConcurrent     = 5000
-	// NoDoublings stands for 0 in a definition, where 0 is the default.
+	// NoDoublings stands for 0 in a definition or a schedule, where 0 is the default.
 	NoDoublings = -1
 )
 

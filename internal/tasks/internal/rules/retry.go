@@ -64,7 +64,7 @@ func Backoff(c *pb.RetryConfig, attempts int32) time.Duration {
 	if least == 0 {
 		return 0
 	}
-	doublings := min(attempts-1, c.GetMaxDoublings())
+	doublings := min(attempts-1, max(c.GetMaxDoublings(), 0))
 	wait := math.Ldexp(float64(least), int(doublings)) * float64(attempts-doublings)
 	return time.Duration(min(wait, float64(min(c.GetMaxBackoff().AsDuration(), Retention))))
 }
