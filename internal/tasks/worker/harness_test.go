@@ -118,8 +118,9 @@ func (f fixture) log() string {
 
 func (f fixture) wantLogInOrder(parts ...string) {
 	f.t.Helper()
-	rest, found := f.log(), false
+	rest := f.log()
 	for _, part := range parts {
+		var found bool
 		if _, rest, found = strings.Cut(rest, part); !found {
 			f.t.Fatalf("the log lacks %q, of %q", part, parts)
 		}
@@ -148,7 +149,7 @@ func (f fixture) acquire() *Slot {
 	f.t.Helper()
 	ctx, cancel := context.WithTimeout(f.t.Context(), patience)
 	defer cancel()
-	slot, err := f.Acquire(ctx)
+	slot, err := f.AcquireSince(ctx, time.Now())
 	must(f.t, err)
 	return slot
 }

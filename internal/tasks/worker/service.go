@@ -63,9 +63,6 @@ func newService(config Config, logger *slog.Logger) *Service {
 // Deadline is the longest that one request may take.
 func (s *Service) Deadline() time.Duration { return s.config.Deadline }
 
-// Acquire is AcquireSince for a request that has not waited yet.
-func (s *Service) Acquire(ctx context.Context) (*Slot, error) { return s.AcquireSince(ctx, time.Now()) }
-
 // AcquireSince waits its turn for a place on an instance. The request's pending latency counts
 // from since, so a caller that holds only the head of a backlog can show that backlog's age.
 // It fails only with ctx's error or ErrClosed.

@@ -68,7 +68,7 @@ func TestPendingRequestsGoInOrder(t *testing.T) {
 	held, turns := f.acquire(), make(chan int, 5)
 	for i := range cap(turns) {
 		go func() {
-			if slot, err := f.Acquire(t.Context()); err == nil {
+			if slot, err := f.AcquireSince(t.Context(), time.Now()); err == nil {
 				turns <- i
 				slot.Release(nil)
 			}
@@ -95,7 +95,7 @@ func TestPlacesAreNeitherExceededNorLost(t *testing.T) {
 			callers.Go(func() {
 				for range 50 {
 					ctx, cancel := context.WithTimeout(t.Context(), time.Duration(rng.IntN(2000))*time.Microsecond)
-					if slot, err := f.Acquire(ctx); err == nil {
+					if slot, err := f.AcquireSince(ctx, time.Now()); err == nil {
 						if n := running.Add(1); n > int64(instances*concurrency) {
 							t.Errorf("%d requests at once", n)
 						}
@@ -129,7 +129,7 @@ func TestExternalServiceIsWantedBeforeItAnswers(t *testing.T) {
 	f := open(t, Config{URL: server.URL + "/app", Scaling: scale.Basic(50)})
 	got := make(chan *Slot)
 	go func() {
-		slot, _ := f.Acquire(t.Context())
+		slot, _ := f.AcquireSince(t.Context(), time.Now())
 		got <- slot
 	}()
 	if status := f.until("a count for the request", func(s Status) bool { return s.Desired == 1 }); status.Ready != 0 || status.Pending != 1 {
@@ -173,7 +173,7 @@ func TestCloseFailsPendingAndWaitsForRunning(t *testing.T) {
 	f := open(t, workerConfig(t, "plain", p))
 	held, failed := f.acquire(), make(chan error)
 	go func() {
-		_, err := f.Acquire(t.Context())
+		_, err := f.AcquireSince(t.Context(), time.Now())
 		failed <- err
 	}()
 	f.until("the request to be pending", func(s Status) bool { return s.Pending == 1 })
@@ -216,7 +216,7 @@ func TestServicesAreFoundByName(t *testing.T) {
 func TestMeterCoversTheLastMinute(t *testing.T) {
 	var m meter
 	for age := time.Duration(0); age < 200*time.Second; age += 100 * time.Millisecond {
-		m.add(age, age/(100*time.Second)*time.Second+time.Second)
+		m.add(age, age.Truncate(100*time.Second)/100+time.Second)
 	}
 	if rate, latency := m.read(200 * time.Second); rate != 10 || latency != 2*time.Second {
 		t.Errorf("%v a second, of %v", rate, latency)
