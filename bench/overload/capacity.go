@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/stele/stele/bench/internal/timing"
@@ -27,7 +26,7 @@ func exceedCapacity(ctx context.Context, c config) error {
 			after = offer(ctx, c, peak/2, c.round, sum, func() {})
 		})
 		again, err := peakRate(ctx, c, sum)
-		resident, memoryErr := peakMiB(s.Pid)
+		resident, memoryErr := timing.PeakMiB(s.Pid)
 		if err := cmp.Or(err, memoryErr, before.err, flood.err, after.err, ctx.Err()); err != nil {
 			return err
 		}
@@ -51,13 +50,4 @@ func exceedCapacity(ctx context.Context, c config) error {
 			verdict(timing.Percentile(after.latencies, 50) <= 2*timing.Percentile(before.latencies, 50) && 10*(after.refused+after.late) < len(after.latencies)))
 		return nil
 	})
-}
-
-func peakMiB(pid int) (kib int, err error) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	if err == nil {
-		_, rest, _ := strings.Cut(string(status), "VmHWM:")
-		_, err = fmt.Sscan(rest, &kib)
-	}
-	return kib >> 10, err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -16,6 +17,13 @@ import (
 type checkReport struct {
 	*repair.CheckReport
 	Datastore datastoreCheck `json:"datastore"`
+	Tasks     tasksCheck     `json:"tasks"`
+}
+
+type tasksCheck struct {
+	Queues   int64    `json:"queues"`
+	Tasks    int64    `json:"tasks"`
+	Problems []string `json:"problems"`
 }
 
 type datastoreCheck struct {
@@ -27,7 +35,7 @@ type datastoreCheck struct {
 }
 
 func newCheckCommand() *cobra.Command {
-	t := newTool("check --data DIR", "Verify every checksum and ordering rule, and Datastore's indexes; exit 1 on damage")
+	t := newTool("check --data DIR", "Verify every checksum and ordering rule, Datastore's indexes and the task queues; exit 1 on damage")
 	data := t.directory("data", "check the store or backup in `DIR`")
 	t.RunE = func(*cobra.Command, []string) error {
 		files, err := whenFree(*data, func() (*repair.CheckReport, error) { return repair.Check(t.Context(), *data, t.options()) })
@@ -39,37 +47,41 @@ func newCheckCommand() *cobra.Command {
 		if len(found.Damage) > 0 {
 			found.Notes = append(found.Notes, "Datastore's indexes were not compared with its entities, because of the damage")
 		} else {
-			found.Datastore, unchecked = checkDatastore(t.Context(), *data)
+			unchecked = found.checkLayers(t.Context(), *data)
 		}
 		switch err := report(t, found, found.print); {
 		case err != nil:
 			return err
 		case unchecked != nil:
-			return fmt.Errorf("the files are whole, but Datastore could not be checked: %w", unchecked)
+			return fmt.Errorf("the files are whole, but Datastore or the task queues could not be checked: %w", unchecked)
 		case len(found.Damage) > 0:
 			return errors.New("the directory is damaged: use `stele restore` if there is a backup, or else `stele salvage`")
 		case found.Datastore.ProblemCount > 0:
 			return errors.New("index rows and entities disagree: use `stele restore` if there is a backup, or else export the entities and import them into a new directory")
+		case len(found.Tasks.Problems) > 0:
+			return errors.New("a queue's rows disagree: use `stele restore` if there is a backup, or else list its tasks, purge it and create them again")
 		}
 		return nil
 	}
 	return t.Command
 }
 
-func checkDatastore(ctx context.Context, dir string) (datastoreCheck, error) {
+func (found *checkReport) checkLayers(ctx context.Context, dir string) error {
 	db, err := stele.Open(dir, stele.Options{ReadOnly: true, Memory: stele.MinMemory})
 	if err != nil {
-		return datastoreCheck{}, err
+		return err
 	}
-	found, err := db.Datastore().Check(ctx)
-	return datastoreCheck(found), errors.Join(err, db.Close())
+	entities, entitiesErr := db.Datastore().Check(ctx)
+	tasks, tasksErr := db.Tasks().Check(ctx)
+	found.Datastore, found.Tasks = datastoreCheck(entities), tasksCheck(tasks)
+	return errors.Join(entitiesErr, tasksErr, db.Close())
 }
 
-func (found checkReport) print(out io.Writer) {
+func (found *checkReport) print(out io.Writer) {
 	for _, damage := range found.Damage {
 		fmt.Fprintln(out, damage.Err())
 	}
-	for _, problem := range found.Datastore.Problems {
+	for _, problem := range slices.Concat(found.Datastore.Problems, found.Tasks.Problems) {
 		fmt.Fprintln(out, problem)
 	}
 	for _, note := range found.Notes {
@@ -79,5 +91,8 @@ func (found checkReport) print(out io.Writer) {
 		found.Trees, found.Files, humanize.IBytes(uint64(found.Bytes)), found.Entries, found.Commits, len(found.Damage))
 	if d := found.Datastore; d.Databases > 0 {
 		fmt.Fprintf(out, "Compared %d entities with %d index rows in %d databases; %d disagree\n", d.Entities, d.IndexRows, d.Databases, d.ProblemCount)
+	}
+	if q := found.Tasks; q.Queues > 0 {
+		fmt.Fprintf(out, "Read %d tasks in %d queues; %d queues have problems\n", q.Tasks, q.Queues, len(q.Problems))
 	}
 }

@@ -4,7 +4,9 @@ package timing
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -101,6 +103,17 @@ func CPU(pid int) time.Duration {
 	var now unix.Timespec
 	_ = unix.ClockGettime(int32(^pid<<3|schedClock), &now) // if it has died, the next call says so
 	return time.Duration(now.Nano())
+}
+
+// PeakMiB returns the most memory that a process has had resident.
+func PeakMiB(pid int) (_ int, err error) {
+	var kib int
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if err == nil {
+		_, rest, _ := strings.Cut(string(status), "VmHWM:")
+		_, err = fmt.Sscan(rest, &kib)
+	}
+	return kib >> 10, err
 }
 
 // Median is the middle of the rounds.

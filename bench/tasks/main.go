@@ -1,0 +1,123 @@
+// Command tasks measures how fast Stele's queues take and deliver tasks, beside a relay
+// that has no queue, and whether a large past or future slows them. It needs Linux.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/stele/stele/bench/internal/timing"
+	"github.com/stele/stele/internal/daemon"
+)
+
+const (
+	targetRate  = 5000
+	targetShare = 0.5
+	// targetKept allows for the noise between rounds.
+	targetKept = 0.9
+)
+
+type config struct {
+	stele, dir                      string
+	tasks, callers, rounds, backlog int
+}
+
+func main() {
+	var c config
+	flag.StringVar(&c.stele, "stele", "stele", "the `binary` to serve with")
+	flag.StringVar(&c.dir, "dir", "", "keep the data under this `folder`, which should be on a disk")
+	flag.IntVar(&c.tasks, "tasks", 10_000, "tasks in a round")
+	flag.IntVar(&c.callers, "callers", 64, "calls at once")
+	flag.IntVar(&c.rounds, "rounds", 5, "rounds of each entrant")
+	flag.IntVar(&c.backlog, "backlog", 1_000_000, "tasks that wait, and that have finished; 0 leaves those entrants out")
+	relay := flag.Bool("relay", false, "be the relay")
+	flag.Parse()
+	err := daemon.KeepClientsLocal()
+	switch {
+	case err != nil:
+	case *relay:
+		err = serveRelay()
+	default:
+		err = run(context.Background(), c)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, c config) (err error) {
+	h := startHandler()
+	defer h.Close()
+	systems := []*system{{name: "No queue: the relay calls the handler"}, {name: "Stele"}}
+	if c.backlog > 0 {
+		systems = append(systems, &system{name: fmt.Sprint("Stele with ", c.backlog, " tasks waiting")}, &system{name: fmt.Sprint("Stele after ", c.backlog, " tasks")})
+	}
+	for i, s := range systems {
+		defer func() { err = errors.Join(err, s.remove()) }()
+		if err := s.create(ctx, c, h, i == 0); err != nil {
+			return err
+		}
+	}
+	if c.backlog > 0 {
+		if err := age(ctx, systems[1], systems[2], systems[3]); err != nil {
+			return err
+		}
+	}
+	var entrants []timing.Entrant
+	for _, s := range systems {
+		entrants = append(entrants, timing.Entrant{Name: s.name, Pid: s.Pid, Owes: true, Call: s.round})
+	}
+	// Each round is one call of a fixed size, and lasts until the server is idle.
+	rates, err := timing.Interleave(ctx, timing.Plan{Callers: 1, Rounds: c.rounds}, entrants...)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("| Enqueued and delivered | Tasks/s | Ratio | Target |\n|---|---|---|---|\n| %s | %.0f | | |\n", systems[0].name, rates[0].Median())
+	for i, s := range systems[1:] {
+		rate := rates[i+1]
+		if i == 0 {
+			share := rate.Over(rates[0])
+			fmt.Printf("| %s | %.0f | %.2f of the relay | %d/s or %.1f: %s |\n", s.name, rate.Median(), share, targetRate, targetShare,
+				verdict(rate.Median() >= targetRate || share >= targetShare))
+		} else {
+			kept := rate.Over(rates[1])
+			fmt.Printf("| %s | %.0f | %.2f of Stele | %.1f: %s |\n", s.name, rate.Median(), kept, targetKept, verdict(kept >= targetKept))
+		}
+	}
+	return nil
+}
+
+func verdict(isMet bool) string {
+	if isMet {
+		return "met"
+	}
+	return "missed"
+}
+
+// age gives one server tasks that wait and another tasks that have finished, and restarts all three.
+func age(ctx context.Context, empty, waiting, finished *system) error {
+	start := time.Now()
+	if err := waiting.fill(ctx, time.Now().Add(24*time.Hour)); err != nil {
+		return err
+	}
+	fmt.Printf("Enqueued in batches of %d: %.0f tasks/s\n", batchSize, float64(waiting.backlog)/time.Since(start).Seconds())
+	rate, err := finished.fillAndDrain(ctx)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("Delivered from a backlog that is all due: %.0f tasks/s\n\n| After a restart | Until the first delivery | Peak memory |\n|---|---|---|\n", rate)
+	for _, s := range []*system{empty, waiting, finished} {
+		took, peak, err := s.restart(ctx)
+		if err != nil {
+			return err
+		}
+		fmt.Printf("| %s | %v | %d MiB |\n", s.name, took.Round(time.Millisecond), peak)
+	}
+	fmt.Println()
+	return nil
+}
