@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -41,9 +42,13 @@ func TestClusterAgreesWithModel(t *testing.T) {
 
 const threeTabletTable = `parent: "$I" table_id: "t" table {column_families {key: "f"} column_families {key: "sum" value {%s}}} ` + threeTablets
 
-// spreadTable makes a table of three tablets, and waits until each server has one. It returns their owners.
 func (s *servers) spreadTable() (owners [3]int) {
 	call(s.w, s.CreateTable, threeTabletTable, aggregateOf("sum"))
+	return s.awaitSpread()
+}
+
+// awaitSpread waits until each server has one of three tablets, and returns their owners.
+func (s *servers) awaitSpread() (owners [3]int) {
 	await(s.w.t, "the tablets are spread", func() bool {
 		groups := s.any().Groups("bigtable/")
 		slices.SortFunc(groups, func(a, b clusters.Group) int { return bytes.Compare(a.Lower, b.Lower) })
@@ -83,7 +88,7 @@ func TestNoCallFailsOrCountsTwiceWhileTabletsSplitAndMove(t *testing.T) {
 			}
 		})
 	}
-	for i := 0; i < 5; i++ {
+	for i := range 5 {
 		call(w, s.ModifyColumnFamilies, `name: "$T" modifications {id: "new%d" create {}}`, i)
 		call(w, s.MutateRow, wholeTable+`row_key: "k" mutations {delete_from_family {family_name: "new%d"}}`, i)
 	}
@@ -138,6 +143,51 @@ func TestReadGoesOnWhenItsServerDies(t *testing.T) {
 		})(pb.NewBigtableClient(s.members[owners[0]].Load().conn).ReadRows(s.w.ctx, req)))
 		if stats := last.GetRequestStats().GetFullReadStatsView().GetReadIterationStats(); got != len(keys)-1 || stats.GetRowsReturnedCount() != int64(got) {
 			t.Errorf("got %d rows and the stats %v", got, stats)
+		}
+	}
+}
+
+func TestWriteWhoseAnswerIsLostIsNotRepeated(t *testing.T) {
+	t.Parallel()
+	s := newServers(newWorld(t))
+	w := s.w
+	call(w, s.CreateTable, threeTabletTable, aggregateOf("sum"))
+	add := fmt.Sprintf(`row_key: "k" mutations {%v}`, addToCell("sum", "n", 0, 1))
+	for i, write := range []func(pb.BigtableClient) (got, want codes.Code){
+		func(c pb.BigtableClient) (_, _ codes.Code) {
+			_, err := c.MutateRow(w.ctx, parse[pb.MutateRowRequest](t, wholeTable+add))
+			return status.Code(err), codes.Unknown
+		},
+		func(c pb.BigtableClient) (got, _ codes.Code) {
+			w.check(receive(func(resp *pb.MutateRowsResponse) error {
+				if got = codes.Code(resp.GetEntries()[1].GetStatus().GetCode()); resp.GetEntries()[0].GetStatus().GetCode() != 0 {
+					t.Errorf("the entry of the server that lives has the result %v", resp.GetEntries()[0])
+				}
+				return nil
+			})(c.MutateRows(w.ctx, parse[pb.MutateRowsRequest](t, wholeTable+`entries {row_key: "a" mutations {delete_from_row {}}} entries {`+add+`}`))))
+			return got, codes.Unknown
+		},
+		func(c pb.BigtableClient) (_, _ codes.Code) {
+			_, err := c.ReadModifyWriteRow(w.ctx, parse[pb.ReadModifyWriteRowRequest](t, wholeTable+`row_key: "k" rules {family_name: "f" increment_amount: 1}`))
+			return status.Code(err), codes.Unavailable
+		},
+	} {
+		owners := s.awaitSpread()
+		dying, answered := s.members[owners[1]].Load(), make(chan struct{})
+		dying.afterAppend.Store(new(func() {
+			go dying.abort()
+			<-answered
+		}))
+		got, want := write(pb.NewBigtableClient(s.members[owners[2]].Load().conn))
+		close(answered)
+		s.replace(owners[1], true)
+		var total int64
+		cells, err := flattenAll(s.Rows(w.ctx, &pb.ReadRowsRequest{TableName: table}))
+		for _, c := range cells {
+			total += int64Of([]byte(c.value))
+		}
+		if got != want || total != int64(i+1) || err != nil {
+			t.Fatalf("write %d gave %v and left the total %d, %v", i, got, total, err)
 		}
 	}
 }
@@ -309,7 +359,7 @@ func getPage[T any](w *world, addr, name string) (page T) {
 	w.t.Helper()
 	resp, err := http.Get("http://" + addr + "/console/api/" + name + "?project=p&instance=i&table=t") //nolint:noctx // it is a test
 	w.check(err)
-	defer resp.Body.Close() //nolint:errcheck // it is only read
+	defer resp.Body.Close()
 	if err := json.NewDecoder(resp.Body).Decode(&page); err != nil || resp.StatusCode != http.StatusOK {
 		w.t.Fatalf("%s: %s, %v", name, resp.Status, err)
 	}

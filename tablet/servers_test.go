@@ -49,8 +49,18 @@ type servers struct {
 
 type member struct {
 	*clusters.Node
-	conn  *grpc.ClientConn
-	close func()
+	lsm.SharedLog
+	conn         *grpc.ClientConn
+	abort, close func()
+	afterAppend  atomic.Pointer[func()]
+}
+
+func (m *member) Append(payloads [][]byte) error {
+	err := m.SharedLog.Append(payloads)
+	if hook := m.afterAppend.Swap(nil); hook != nil {
+		(*hook)()
+	}
+	return err
 }
 
 func newServers(w *world) *servers {
@@ -81,7 +91,10 @@ func (s *servers) join(i int) {
 	node, err := s.cluster.Join(w.ctx, listener.Addr().String(), time.Second)
 	w.check(err)
 	config := server.Config{Config: routed.Config{Memory: stele.DefaultMemory, SpoolDir: w.t.TempDir(), Logger: log}, Node: node}
-	config.Engine, err = lsm.OpenShared(node.Storage(nil), lsm.Options{
+	storage := node.Storage(nil)
+	m := &member{Node: node, SharedLog: storage.Log}
+	storage.Log = m
+	config.Engine, err = lsm.OpenShared(storage, lsm.Options{
 		Kinds: stele.Kinds(), CacheSize: w.engine.CacheSize, BlockSize: w.engine.BlockSize, LargeValueSize: w.engine.LargeValueSize, Logger: log,
 	})
 	w.check(err)
@@ -102,12 +115,14 @@ func (s *servers) join(i int) {
 	conn, err := grpc.NewClient(node.Addr(), grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)))
 	w.check(err)
-	s.members[i].Store(&member{node, conn, func() {
-		running.Abort()
+	m.conn, m.abort = conn, sync.OnceFunc(running.Abort)
+	m.close = func() {
+		m.abort()
 		config.Tasks.Close()
 		// These fail on a server that has crashed.
 		_ = errors.Join(conn.Close(), node.Close(), config.Transfers.Close(), config.Datastore.Close(), config.Bigtable.Close(), config.Engine.Close())
-	}})
+	}
+	s.members[i].Store(m)
 }
 
 // replace stops a server, after a hand-over or with its log unflushed, and starts another.
