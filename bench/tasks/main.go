@@ -22,8 +22,8 @@ const (
 )
 
 type config struct {
-	stele, dir                      string
-	tasks, callers, rounds, backlog int
+	stele, dir                                string
+	tasks, callers, rounds, waiting, finished int
 }
 
 func main() {
@@ -33,7 +33,8 @@ func main() {
 	flag.IntVar(&c.tasks, "tasks", 10_000, "tasks in a round")
 	flag.IntVar(&c.callers, "callers", 64, "calls at once")
 	flag.IntVar(&c.rounds, "rounds", 5, "rounds of each entrant")
-	flag.IntVar(&c.backlog, "backlog", 1_000_000, "tasks that wait, and that have finished; 0 leaves those entrants out")
+	flag.IntVar(&c.waiting, "waiting", 1_000_000, "tasks that wait in one server; 0 leaves it out")
+	flag.IntVar(&c.finished, "finished", 1_000_000, "tasks that another has delivered before; 0 leaves it out")
 	relay := flag.Bool("relay", false, "be the relay")
 	flag.Parse()
 	err := daemon.KeepClientsLocal()
@@ -54,8 +55,11 @@ func run(ctx context.Context, c config) (err error) {
 	h := startHandler()
 	defer h.Close()
 	systems := []*system{{name: "No queue: the relay calls the handler"}, {name: "Stele"}}
-	if c.backlog > 0 {
-		systems = append(systems, &system{name: fmt.Sprint("Stele with ", c.backlog, " tasks waiting")}, &system{name: fmt.Sprint("Stele after ", c.backlog, " tasks")})
+	if c.waiting > 0 {
+		systems = append(systems, &system{name: fmt.Sprint("Stele with ", c.waiting, " tasks waiting"), backlog: c.waiting})
+	}
+	if c.finished > 0 {
+		systems = append(systems, &system{name: fmt.Sprint("Stele after ", c.finished, " tasks"), backlog: c.finished, drains: true})
 	}
 	for i, s := range systems {
 		defer func() { err = errors.Join(err, s.remove()) }()
@@ -63,10 +67,8 @@ func run(ctx context.Context, c config) (err error) {
 			return err
 		}
 	}
-	if c.backlog > 0 {
-		if err := age(ctx, systems[1], systems[2], systems[3]); err != nil {
-			return err
-		}
+	if err := age(ctx, systems[1:]); err != nil {
+		return err
 	}
 	var entrants []timing.Entrant
 	for _, s := range systems {
@@ -99,19 +101,25 @@ func verdict(isMet bool) string {
 	return "missed"
 }
 
-// age gives one server tasks that wait and another tasks that have finished, and restarts all three.
-func age(ctx context.Context, empty, waiting, finished *system) error {
-	start := time.Now()
-	if err := waiting.fill(ctx, time.Now().Add(24*time.Hour)); err != nil {
-		return err
+// age gives the servers their backlogs, and restarts them.
+func age(ctx context.Context, servers []*system) error {
+	for _, s := range servers {
+		switch start := time.Now(); {
+		case s.drains:
+			rate, err := s.fillAndDrain(ctx)
+			if err != nil {
+				return err
+			}
+			fmt.Printf("Delivered from a backlog that is all due: %.0f tasks/s\n", rate)
+		case s.backlog > 0:
+			if err := s.fill(ctx, start.Add(24*time.Hour)); err != nil {
+				return err
+			}
+			fmt.Printf("Enqueued in batches of %d: %.0f tasks/s\n", batchSize, float64(s.backlog)/time.Since(start).Seconds())
+		}
 	}
-	fmt.Printf("Enqueued in batches of %d: %.0f tasks/s\n", batchSize, float64(waiting.backlog)/time.Since(start).Seconds())
-	rate, err := finished.fillAndDrain(ctx)
-	if err != nil {
-		return err
-	}
-	fmt.Printf("Delivered from a backlog that is all due: %.0f tasks/s\n\n| After a restart | Until the first delivery | Peak memory |\n|---|---|---|\n", rate)
-	for _, s := range []*system{empty, waiting, finished} {
+	fmt.Print("\n| After a restart | Until the first delivery | Peak memory |\n|---|---|---|\n")
+	for _, s := range servers {
 		took, peak, err := s.restart(ctx)
 		if err != nil {
 			return err

@@ -19,7 +19,7 @@ func TestEveryEntrantDeliversEachTaskOnce(t *testing.T) {
 	}
 	run("go", "-C", "../..", "build", "-o", stele, "./cmd/stele")
 	run("go", "build", "-o", bench, ".")
-	out := run(bench, "-stele", stele, "-tasks", "200", "-backlog", "450", "-rounds", "1")
+	out := run(bench, "-stele", stele, "-tasks", "200", "-waiting", "450", "-finished", "450", "-rounds", "1")
 	if verdicts := strings.Count(out, ": met") + strings.Count(out, ": missed"); verdicts != 3 {
 		t.Errorf("%d verdicts in:\n%s", verdicts, out)
 	}

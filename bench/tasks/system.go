@@ -37,6 +37,9 @@ type system struct {
 	command    []string
 	handler    *handler
 	client     *cloudtasks.Client
+	// backlog is how many tasks it gets beforehand. They wait, unless it drains them.
+	backlog int
+	drains  bool
 }
 
 func (s *system) create(ctx context.Context, c config, h *handler, isRelay bool) (err error) {
