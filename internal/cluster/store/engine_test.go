@@ -136,6 +136,21 @@ func TestReplayKeepsConflicts(t *testing.T) {
 	wantError(t, err, lsm.ErrUnavailable)
 }
 
+func TestAReadTimeStaysPromisedAfterAFailover(t *testing.T) {
+	r := newRig(t, &memstore.Objects{})
+	dead, heir := r.start(0), r.start(-time.Hour)
+	check(t, dead.create(t, "a/x", 0).Set(key, nil))
+	var promised lsm.Version
+	for range 3 {
+		promised = must(dead.SnapshotAt(lsm.VersionAt(time.Now())))(t).Version()
+	}
+	tail := r.fence(dead)
+	check(t, heir.Attach(r.stored("a"), tail))
+	if check(t, heir.GroupTrees("a")[0].Set(key, nil)); heir.Version() <= promised {
+		t.Errorf("a commit at %d changes what was read at %d", heir.Version(), promised)
+	}
+}
+
 func TestAStoreOutOfReachIsUnavailable(t *testing.T) {
 	r := newRig(t, &memstore.Objects{})
 	ctx, cutOff := context.WithCancel(t.Context())

@@ -38,7 +38,9 @@ func openFolder(location string) (Backend, error) {
 	return &folderBackend{root: filepath.Clean(root)}, nil
 }
 
-func (b *folderBackend) path(key string) string { return filepath.Join(b.root, filepath.FromSlash(key)) }
+func (b *folderBackend) path(key string) string {
+	return filepath.Join(b.root, filepath.FromSlash(key))
+}
 
 func (b *folderBackend) Put(ctx context.Context, key string, body *io.SectionReader, progress func()) error {
 	path := b.path(key)
