@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"reflect"
 	"slices"
+	"strings"
 )
 
 // Methods lists what the gRPC server itself has, as /SERVICE/METHOD.
@@ -52,4 +53,13 @@ func addPatterns(found map[string]bool, v reflect.Value) map[string]bool {
 // AddUnguarded adds a route as a careless change would.
 func (s *Server) AddUnguarded(pattern string, handler http.HandlerFunc) {
 	s.routes.Handle(pattern, handler)
+}
+
+// HasRule reports whether a cluster knows where to run a method, as Methods gives it, or a route.
+func HasRule(method string) bool {
+	if service, name, isRPC := strings.Cut(strings.TrimPrefix(method, "/"), "/"); isRPC && strings.Contains(service, ".") {
+		method = service + "." + name
+	}
+	_, found := ruleFor(method)
+	return found
 }

@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -73,19 +74,25 @@ type fixture struct {
 	addr, folder string
 	handler      string // the URL that tasks call, which never answers
 	conn         *grpc.ClientConn
-	names        []string // placeholders in requests, each followed by its value
+	web          http.RoundTripper // nil for cleartext
+	names        []string          // placeholders in requests, each followed by its value
+}
+
+func tokenFile(t *testing.T, grants ...string) string {
+	t.Helper()
+	var lines strings.Builder
+	for _, grant := range grants {
+		fmt.Fprintln(&lines, grant, tokenOf(grant), grant)
+	}
+	file := filepath.Join(t.TempDir(), "tokens")
+	must(t, os.WriteFile(file, []byte(lines.String()), 0o600))
+	return file
 }
 
 func newEmptyFixture(t *testing.T) *fixture {
 	t.Helper()
 	f, log := &fixture{t: t, folder: t.TempDir()}, slog.New(slog.DiscardHandler)
-	var lines strings.Builder
-	for _, grant := range grants {
-		fmt.Fprintln(&lines, grant, tokenOf(grant), grant)
-	}
-	tokens := filepath.Join(t.TempDir(), "tokens")
-	must(t, os.WriteFile(tokens, []byte(lines.String()), 0o600))
-	policy, err := access.Load(access.Options{Tokens: tokens})
+	policy, err := access.Load(access.Options{Tokens: tokenFile(t, grants...)})
 	must(t, err)
 	handler := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
 	t.Cleanup(handler.Close)
@@ -114,7 +121,12 @@ func newEmptyFixture(t *testing.T) *fixture {
 
 func newFixture(t *testing.T) *fixture {
 	t.Helper()
-	f := newEmptyFixture(t)
+	return newEmptyFixture(t).furnish()
+}
+
+func (f *fixture) furnish() *fixture {
+	t := f.t
+	t.Helper()
 	f.names = []string{
 		"$INSTANCE", "projects/p/instances/i", "$TABLE", "projects/p/instances/i/tables/t", "$CLUSTER", "projects/p/instances/i/clusters/c",
 		"$BACKUP", "projects/p/instances/i/clusters/c/backups/b", "$KEY", `{"path": [{"kind": "K", "name": "secret"}]}`,
@@ -183,7 +195,7 @@ func (f *fixture) encode(method, text string) (requests []proto.Message, respons
 	f.t.Helper()
 	found, err := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(strings.ReplaceAll(method[1:], "/", ".")))
 	if err != nil {
-		for line := range strings.SplitSeq(text, "\n") {
+		for line := range strings.SplitSeq(f.fill(text), "\n") {
 			requests = append(requests, wrapperspb.Bytes([]byte(line)))
 		}
 		return requests, &emptypb.Empty{}
@@ -233,7 +245,7 @@ func (f *fixture) fetch(grant, line, body string) (code int, answer string) {
 	if grant != anybody {
 		request.Header.Set("Authorization", "Bearer "+tokenOf(grant))
 	}
-	response, err := http.DefaultTransport.RoundTrip(request)
+	response, err := cmp.Or(f.web, http.DefaultTransport).RoundTrip(request)
 	must(f.t, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)

@@ -1,8 +1,10 @@
 package console
 
 import (
+	"bytes"
 	"cmp"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/stele/stele/colmeta"
@@ -23,8 +25,14 @@ type clusterState struct {
 type group struct {
 	cluster.Group
 	// Kind and Label say what it holds, in the user's terms.
-	Kind  string `json:"kind"`
-	Label string `json:"label"`
+	Kind  string    `json:"kind"`
+	Label string    `json:"label"`
+	Rows  *rowRange `json:"rows,omitempty"`
+}
+
+type rowRange struct {
+	Start []byte `json:"start"`
+	End   []byte `json:"end"`
 }
 
 func (c Config) cluster(r *http.Request) (clusterState, error) {
@@ -42,19 +50,40 @@ func (c Config) cluster(r *http.Request) (clusterState, error) {
 	for _, g := range node.Groups("") {
 		state.Groups = append(state.Groups, describeGroup(g, tableOf))
 	}
+	c.showRows(state.Groups)
 	return state, nil
+}
+
+// showRows puts tablets in order, and gives their bounds as rows in place of the engine's keys.
+func (c Config) showRows(groups []group) {
+	extents := map[string]tablet.Extent{}
+	for _, table := range c.Bigtable.TableNames() {
+		all, _ := c.Bigtable.Extents(table) // it may be coming or going
+		for _, extent := range all {
+			extents[extent.Name] = extent
+		}
+	}
+	for i := range groups {
+		g := &groups[i]
+		if extent, found := extents[g.Name]; found {
+			g.Rows = &rowRange{extent.Start, extent.End}
+		}
+	}
+	slices.SortStableFunc(groups, func(a, b group) int {
+		return cmp.Or(strings.Compare(a.Kind, b.Kind), strings.Compare(a.Label, b.Label), bytes.Compare(a.Lower, b.Lower))
+	})
 }
 
 func describeGroup(g cluster.Group, tableOf func(group string) string) group {
 	switch {
 	case g.Name == tablet.CatalogGroup:
-		return group{g, "catalog", "Bigtable's tables and instances"}
+		return group{Group: g, Kind: "catalog", Label: "Bigtable's tables and instances"}
 	case strings.HasPrefix(g.Name, tablet.GroupPrefix):
-		return group{g, "tablet", cmp.Or(tableOf(g.Name), "a backup")}
+		return group{Group: g, Kind: "tablet", Label: cmp.Or(tableOf(g.Name), "a backup")}
 	case strings.HasPrefix(g.Name, datastore.GroupPrefix):
-		return group{g, "database", strings.TrimSuffix(g.Name[len(datastore.GroupPrefix):], "/")}
+		return group{Group: g, Kind: "database", Label: strings.TrimSuffix(g.Name[len(datastore.GroupPrefix):], "/")}
 	case strings.HasPrefix(g.Name, colmeta.GroupPrefix):
-		return group{g, "colmeta", g.Name[len(colmeta.GroupPrefix):]}
+		return group{Group: g, Kind: "colmeta", Label: g.Name[len(colmeta.GroupPrefix):]}
 	}
-	return group{g, "other", g.Name}
+	return group{Group: g, Kind: "other", Label: g.Name}
 }

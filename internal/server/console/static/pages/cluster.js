@@ -37,7 +37,7 @@ function serverTable({servers, self}, chosen) {
 function rangeOf(group) {
   const bound = (key, open) => key ? showBytes(fromBase64(key)) : h('span.muted', open);
   if (group.empty) return h('span.muted', 'nothing stored');
-  return group.kind === 'tablet' && h('span.range', bound(group.lower, 'first row'), h('span.muted', ' → '), bound(group.upper, 'last row'));
+  return group.rows && h('span', bound(group.rows.start, 'first row'), h('span.muted', ' → '), bound(group.rows.end, 'last row'));
 }
 
 function groupTable({servers, groups, moves}, chosen) {
