@@ -192,8 +192,8 @@ var routes = []sample{
 	{"write:p", "DELETE /v2/$QUEUE/tasks/t"},
 	{"admin:p", "POST /v2/$QUEUE/tasks/t:run"},
 	{"read:p", "GET /v2/$LOCATION/operations/u.create.first"},
-	{"admin:p", "?GET /v2/$LOCATION/cmekConfig"},
-	{"admin:p", "?PATCH /v2/$LOCATION/cmekConfig"},
+	{anyToken, "?GET /v2/$LOCATION/cmekConfig"},
+	{anyToken, "?PATCH /v2/$LOCATION/cmekConfig"},
 
 	{"read:@colmeta", "GET /colmeta/v1/tables"},
 	{"read:@colmeta", "GET /colmeta/v1/tables/t"},
