@@ -2,7 +2,6 @@ package transfer
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 
@@ -15,6 +14,7 @@ import (
 
 	"github.com/stele/stele/datastore"
 	"github.com/stele/stele/datastore/transfer/managed"
+	"github.com/stele/stele/internal/jsonstream"
 	"github.com/stele/stele/internal/refuse"
 )
 
@@ -53,11 +53,11 @@ func RegisterService(server grpc.ServiceRegistrar, store Store) {
 
 func serveImport(ctx context.Context, store Store, c channel) error {
 	var job datastore.ImportJob
-	if err := receiveJSON(c, &job); err != nil {
+	if err := jsonstream.Receive(c, &job); err != nil {
 		return err
 	}
 	result, err := store.Import(ctx, job, func(skip int64, add func(*pb.Entity) error) error {
-		if err := sendJSON(c, skip); err != nil {
+		if err := jsonstream.Send(c, skip); err != nil {
 			return err
 		}
 		return c.receiveEntities(func(e *pb.Entity) error {
@@ -71,12 +71,12 @@ func serveImport(ctx context.Context, store Store, c channel) error {
 	if err != nil {
 		return err
 	}
-	return sendJSON(c, result)
+	return jsonstream.Send(c, result)
 }
 
 func serveExport(ctx context.Context, store Store, c channel) error {
 	var request exportRequest
-	if err := receiveJSON(c, &request); err != nil {
+	if err := jsonstream.Receive(c, &request); err != nil {
 		return err
 	}
 	return c.sendEntities(func(add func(*pb.Entity) error) error {
@@ -105,65 +105,46 @@ func (r remote) call(ctx context.Context, method string, talk func(channel) erro
 func (r remote) Import(ctx context.Context, job datastore.ImportJob, fill func(skip int64, add func(*pb.Entity) error) error) (result datastore.ImportResult, err error) {
 	err = r.call(ctx, "Import", func(c channel) error {
 		var skip int64
-		if err := sendJSON(c, job); err != nil {
+		if err := jsonstream.Send(c, job); err != nil {
 			return err
 		}
-		if err := receiveJSON(c, &skip); err != nil {
+		if err := jsonstream.Receive(c, &skip); err != nil {
 			return err
 		}
 		if err := c.sendEntities(func(add func(*pb.Entity) error) error { return fill(skip, add) }); err != nil {
 			return err
 		}
-		return receiveJSON(c, &result)
+		return jsonstream.Receive(c, &result)
 	})
 	return result, err
 }
 
 func (r remote) Export(ctx context.Context, db datastore.Database, filter datastore.Filter, visit func(*pb.Entity) error) error {
 	return r.call(ctx, "Export", func(c channel) error {
-		if err := sendJSON(c, exportRequest{db, filter}); err != nil {
+		if err := jsonstream.Send(c, exportRequest{db, filter}); err != nil {
 			return err
 		}
 		return c.receiveEntities(visit)
 	})
 }
 
-// channel is either end of a call.
-type channel struct {
-	call interface {
-		SendMsg(any) error
-		RecvMsg(any) error
+// channel is either end of a call. Each end knows what comes next, so the stream must not end first.
+type channel struct{ jsonstream.Stream }
+
+func (c channel) RecvMsg(message any) error {
+	err := c.Stream.RecvMsg(message)
+	if errors.Is(err, io.EOF) {
+		return refuse.Invalid("the transfer ended early")
 	}
+	return err
 }
 
-func (c channel) send(data []byte) error { return c.call.SendMsg(wrapperspb.Bytes(data)) }
+func (c channel) send(piece []byte) error { return c.SendMsg(wrapperspb.Bytes(piece)) }
 
 func (c channel) receive() ([]byte, error) {
-	var message wrapperspb.BytesValue
-	err := c.call.RecvMsg(&message)
-	if errors.Is(err, io.EOF) {
-		err = refuse.Invalid("the transfer ended early")
-	}
-	return message.Value, err
-}
-
-func sendJSON[T any](c channel, value T) error {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	return c.send(data)
-}
-
-func receiveJSON[T any](c channel, into *T) error {
-	data, err := c.receive()
-	if err != nil {
-		return err
-	}
-	if err := json.Unmarshal(data, into); err != nil {
-		return refuse.Invalid("%v", err)
-	}
-	return nil
+	var piece wrapperspb.BytesValue
+	err := c.RecvMsg(&piece)
+	return piece.Value, err
 }
 
 // sendEntities cuts pieces anywhere, so that no entity is too large for a message.

@@ -2,12 +2,11 @@
 // `ttl`, `map` and `stele tasks`, for which Google's APIs have no calls.
 //
 // A call is one request and then any number of replies, of which the last is the
-// result. Every message is JSON in a BytesValue.
+// result.
 package datatools
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 
@@ -15,9 +14,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/stele/stele/internal/refuse"
+	"github.com/stele/stele/internal/jsonstream"
 )
 
 const serviceName = "stele.v1.DatastoreTools"
@@ -38,15 +36,15 @@ func (m Method[Request, Reply]) describe(stores Stores) grpc.StreamDesc {
 		}
 		defer running.Release(1)
 		var request Request
-		if err := receive(call, &request); err != nil {
+		if err := jsonstream.Receive(call, &request); err != nil {
 			return err
 		}
 		// A caller that is gone ends the context.
-		result, err := m.serve(call.Context(), stores, request, func(reply Reply) { _ = send(call, reply) })
+		result, err := m.serve(call.Context(), stores, request, func(reply Reply) { _ = jsonstream.Send(call, reply) })
 		if err != nil {
 			return err
 		}
-		return send(call, result)
+		return jsonstream.Send(call, result)
 	}}
 }
 
@@ -59,12 +57,12 @@ func (m Method[Request, Reply]) Call(ctx context.Context, conn grpc.ClientConnIn
 		return last, err
 	}
 	// After io.EOF it is a receive that has the reason.
-	if err := send(call, request); err != nil && !errors.Is(err, io.EOF) {
+	if err := jsonstream.Send(call, request); err != nil && !errors.Is(err, io.EOF) {
 		return last, err
 	}
 	for {
 		var reply Reply
-		if err := receive(call, &reply); errors.Is(err, io.EOF) {
+		if err := jsonstream.Receive(call, &reply); errors.Is(err, io.EOF) {
 			return last, nil
 		} else if err != nil {
 			return last, err
@@ -73,28 +71,4 @@ func (m Method[Request, Reply]) Call(ctx context.Context, conn grpc.ClientConnIn
 			progress(reply)
 		}
 	}
-}
-
-type stream interface {
-	SendMsg(any) error
-	RecvMsg(any) error
-}
-
-func send[T any](call stream, value T) error {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	return call.SendMsg(wrapperspb.Bytes(data))
-}
-
-func receive[T any](call stream, into *T) error {
-	var message wrapperspb.BytesValue
-	if err := call.RecvMsg(&message); err != nil {
-		return err
-	}
-	if err := json.Unmarshal(message.Value, into); err != nil {
-		return refuse.Invalid("%v", err)
-	}
-	return nil
 }
