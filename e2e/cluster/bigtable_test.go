@@ -54,7 +54,7 @@ func replace(value []byte) *bigtable.Mutation {
 	return mutation
 }
 
-// rowRegister is a cell that is read, set, and set if it has not changed.
+// rowRegister is a cell that is read and set.
 type rowRegister struct {
 	history
 	key  string
@@ -87,11 +87,18 @@ func (r *rowRegister) write(ctx context.Context, c *client) error {
 	return err
 }
 
-// swap is a write that may turn out to be a read.
-func (r *rowRegister) swap(ctx context.Context, c *client) error {
+func (r *rowRegister) check(ctx context.Context, c *client) error {
+	return errors.Join(r.read(ctx, c), checkRegister(r.calls))
+}
+
+// guardedRegister is set only if it has not changed, after its first write.
+// With other sets among them, the swaps that fail would make the search exponential.
+type guardedRegister struct{ rowRegister }
+
+func (r *guardedRegister) write(ctx context.Context, c *client) error {
 	write, matched := call{verb: swap, value: serial(), old: r.last.Load(), start: now(), via: c.addr}, false
 	if write.old == 0 {
-		return r.read(ctx, c)
+		return errors.Join(r.rowRegister.write(ctx, c), r.read(ctx, c))
 	}
 	mutation := bigtable.NewCondMutation(bigtable.ValueRangeFilter(encode(write.old), encode(write.old+1)), replace(encode(write.value)), nil)
 	sendings, err := countSendings(ctx, func(ctx context.Context) error {
@@ -104,16 +111,6 @@ func (r *rowRegister) swap(ctx context.Context, c *client) error {
 	r.record(write, sendings, err)
 	return err
 }
-
-func (r *rowRegister) check(ctx context.Context, c *client) error {
-	return errors.Join(r.read(ctx, c), checkRegister(r.calls))
-}
-
-// swapping is a second set of callers of a register.
-type swapping struct{ *rowRegister }
-
-func (s swapping) write(ctx context.Context, c *client) error { return s.swap(ctx, c) }
-func (swapping) check(context.Context, *client) error         { return nil }
 
 // allRegisters reads and writes the registers of all tablets in one call.
 type allRegisters []*rowRegister

@@ -92,7 +92,7 @@ func newLoad(t *testing.T, c *client, tasks target, heapRow int) *load {
 	for _, tablet := range tablets {
 		register := &rowRegister{key: tablet + "/register"}
 		registers = append(registers, register)
-		l.objects = append(l.objects, register, swapping{register}, &ledger{list: rowLedger(tablet + "/ledger")})
+		l.objects = append(l.objects, register, &guardedRegister{rowRegister{key: tablet + "/guarded"}}, &ledger{list: rowLedger(tablet + "/ledger")})
 	}
 	l.objects = append(l.objects, registers, &heap{table: "heap", size: heapRow})
 	for _, project := range projects {
@@ -121,7 +121,7 @@ func (l *load) each(patience time.Duration, do func(context.Context, object) err
 	return errors.Join(failures...)
 }
 
-// note counts the outcome of a call.
+// note counts the outcome of a call, and returns its error unless it was answered.
 func (l *load) note(c *client, o object, err error) error {
 	switch {
 	case err == nil:
@@ -132,8 +132,9 @@ func (l *load) note(c *client, o object, err error) error {
 		l.wrong = append(l.wrong, fmt.Errorf("%v at %v via %s: %w", o, now(), c.addr, err))
 	default:
 		c.fail(fmt.Errorf("%v: %w", o, err))
+		return err
 	}
-	return err
+	return nil
 }
 
 // run calls through c until the load stops, or its server is gone, which also ends the calls in progress.
