@@ -32,7 +32,7 @@ func (s *Store) Export(ctx context.Context, db Database, filter Filter, visit fu
 	var readErr, visitErr error
 	go func() {
 		defer close(x.batches)
-		_, readErr = s.read(ctx, db.Project, db.ID, nil, func(v *view) error {
+		_, readErr = s.read(ctx, entity.Database(db), nil, func(v *view) error {
 			x.view = v
 			_, x.endTurn = v.d.turn(ctx)
 			defer func() { x.endTurn(); x.endTurn = nil }()

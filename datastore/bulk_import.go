@@ -104,10 +104,7 @@ func (s *Store) beginImport(ctx context.Context, job ImportJob) (w *importWriter
 		return nil, refuse.Invalid("an import has at most %d entities", int64(maxImportSize))
 	}
 	w = &importWriter{job: job, markKey: append([]byte(importRow), job.Source[:]...)}
-	if err = s.checkWritable(ctx); err == nil {
-		w.d, err = s.findOrCreate(ctx, entity.Database(job.Database))
-	}
-	if err != nil {
+	if w.d, err = s.findOrCreate(ctx, entity.Database(job.Database)); err != nil {
 		return nil, err
 	}
 	if job.Origin != [32]byte{} {

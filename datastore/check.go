@@ -35,7 +35,7 @@ func (s *Store) Check(ctx context.Context) (CheckReport, error) {
 	var report CheckReport
 	for _, name := range s.Databases() {
 		report.Databases++
-		_, err := s.read(ctx, name.Project, name.ID, nil, func(v *view) error {
+		_, err := s.read(ctx, entity.Database(name), nil, func(v *view) error {
 			return (&checker{view: v, report: &report, seed: maphash.MakeSeed()}).run()
 		})
 		if err != nil {

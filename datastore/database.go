@@ -9,9 +9,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	pb "cloud.google.com/go/datastore/apiv1/datastorepb"
-
-	"github.com/stele/stele/datastore/internal/codec"
 	"github.com/stele/stele/datastore/internal/entity"
 	"github.com/stele/stele/datastore/internal/locks"
 	"github.com/stele/stele/lsm"
@@ -114,6 +111,9 @@ func (s *Store) find(ctx context.Context, name entity.Database) (*database, erro
 
 // findOrCreate is find for a write.
 func (s *Store) findOrCreate(ctx context.Context, name entity.Database) (d *database, err error) {
+	if err := s.checkWritable(ctx); err != nil {
+		return nil, err
+	}
 	if d = s.known(name); d == nil {
 		if d, err = s.create(name); err != nil {
 			return nil, err
@@ -197,38 +197,3 @@ func lockSpaceOf(name entity.Database) lockSpace {
 func (space lockSpace) key(row []byte) locks.Key {
 	return locks.Key(maphash.Bytes(lockSeed, row) ^ uint64(space))
 }
-
-// decode returns the entity in a row of the entity table.
-func (d *database) decode(encodedKey, value []byte) (*pb.Key, entity.Properties, error) {
-	key, err := new(keyDecoder).decode(d, encodedKey)
-	if err != nil {
-		return nil, nil, err
-	}
-	row, err := entity.ParseRow(value)
-	if err != nil {
-		return nil, nil, err
-	}
-	properties, err := row.Properties()
-	return key, properties, err
-}
-
-// keyDecoder lets a key share the partition and kind of the one before.
-type keyDecoder struct {
-	partition *pb.PartitionId
-	kind      string
-}
-
-func (k *keyDecoder) decode(d *database, encoded []byte) (*pb.Key, error) {
-	namespace, path, ok := codec.CutString(encoded)
-	if k.partition == nil || k.partition.NamespaceId != namespace {
-		k.partition = d.name.Partition(namespace)
-	}
-	key, err := codec.DecodePath(k.partition, path, k.kind)
-	if !ok || err != nil || len(key.Path) == 0 {
-		return nil, d.damaged("an entity's key")
-	}
-	k.kind = kindOf(key)
-	return key, nil
-}
-
-func kindOf(key *pb.Key) string { return key.Path[len(key.Path)-1].Kind }

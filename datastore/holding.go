@@ -21,9 +21,6 @@ func DatabaseOf(group string) (db Database) {
 	return db
 }
 
-// Check refuses a name that no database can have.
-func (db Database) Check() error { return entity.Database(db).Check() }
-
 func groupOfSettings(settings []byte) func(tree string) string {
 	group := GroupPrefix + string(settings[min(1, len(settings)):])
 	return func(string) string { return group }

@@ -2,7 +2,6 @@ package datastore
 
 import (
 	"context"
-	"slices"
 	"strconv"
 	"time"
 
@@ -54,10 +53,7 @@ func (s *Store) CreateIndex(ctx context.Context, name Database, spec *adminpb.In
 }
 
 func (s *Store) ensureIndex(ctx context.Context, name entity.Database, definition index.Definition) (d *database, r *indexRecord, isNew bool, err error) {
-	if err = s.checkWritable(ctx); err == nil {
-		d, err = s.findOrCreate(ctx, name)
-	}
-	if err != nil {
+	if d, err = s.findOrCreate(ctx, name); err != nil {
 		return nil, nil, false, err
 	}
 	defer d.maintain()
@@ -187,49 +183,12 @@ func (d *database) awaitChange(ctx context.Context, c *catalog) error {
 	}
 }
 
-// missingIndex is how a query says that it needs an index, and what to answer without it.
-type missingIndex struct {
-	definition index.Definition
-	refusal    error
-}
-
-func (m *missingIndex) Error() string { return m.refusal.Error() }
-
-// supply returns nil if the query can be tried again.
-func (v *view) supply(m *missingIndex) error {
-	s := v.store
-	if !s.opts.BuildMissing || slices.ContainsFunc(v.supplied, m.definition.Equal) {
-		switch twin := v.catalog.twin(m.definition); {
-		case twin != nil && twin.State == adminpb.Index_CREATING:
-			return refuse.Precondition("the index for this query is not ready to serve: %v is still being built", m.definition)
-		case twin != nil && twin.State == adminpb.Index_ERROR:
-			return twin.failure()
-		}
-		return m.refusal
-	}
-	if err := m.definition.Validate(); err != nil {
-		return refuse.Invalid("%v", err)
-	}
-	v.supplied = append(v.supplied, m.definition)
-	if _, known := s.reported.LoadOrStore(strconv.Quote(m.definition.Kind)+m.definition.String(), nil); !known && s.opts.OnMissing != nil {
-		s.opts.OnMissing(specOf(m.definition))
-	}
-	if !v.d.exists() || s.db.ReadOnly() {
-		v.transient = append(v.transient, m.definition)
-		return nil
-	}
-	_, r, _, err := s.ensureIndex(v.ctx, v.database, m.definition)
-	if err == nil {
-		_, err = s.WaitIndex(v.ctx, Database(v.database), r.name())
-	}
-	return err
-}
-
 func (r indexRecord) name() string { return strconv.FormatUint(uint64(r.ID), 10) }
 
 func (c *catalog) named(id string) (indexRecord, error) {
-	if n, err := strconv.ParseUint(id, 10, 64); err == nil && c.record(index.ID(n)) != nil && !c.record(index.ID(n)).Expiry {
-		return *c.record(index.ID(n)), nil
+	n, err := strconv.ParseUint(id, 10, 64)
+	if r := c.record(index.ID(n)); err == nil && r != nil && !r.Expiry {
+		return *r, nil
 	}
 	return indexRecord{}, refuse.NotFound("index %.100q not found", id)
 }
@@ -245,43 +204,4 @@ func (r indexRecord) describe(name entity.Database) *adminpb.Index {
 	spec := specOf(r.Definition)
 	spec.ProjectId, spec.IndexId, spec.State = name.Project, r.name(), r.State
 	return spec
-}
-
-func specOf(definition index.Definition) *adminpb.Index {
-	spec := &adminpb.Index{Kind: definition.Kind, Ancestor: adminpb.Index_NONE}
-	if definition.Ancestor {
-		spec.Ancestor = adminpb.Index_ALL_ANCESTORS
-	}
-	for _, p := range definition.Properties {
-		column := &adminpb.Index_IndexedProperty{Name: p.Name, Direction: adminpb.Index_ASCENDING}
-		if p.Descending {
-			column.Direction = adminpb.Index_DESCENDING
-		}
-		spec.Properties = append(spec.Properties, column)
-	}
-	return spec
-}
-
-// definitionOf takes an unspecified ancestor mode for none, and direction for ascending.
-func definitionOf(spec *adminpb.Index) (index.Definition, error) {
-	definition := index.Definition{Kind: spec.GetKind(), Ancestor: spec.GetAncestor() == adminpb.Index_ALL_ANCESTORS}
-	if _, known := adminpb.Index_AncestorMode_name[int32(spec.GetAncestor())]; !known {
-		return definition, refuse.Invalid("an index of kind %.100q has the unknown ancestor mode %d", spec.Kind, spec.Ancestor)
-	}
-	for _, p := range spec.GetProperties() {
-		if _, known := adminpb.Index_Direction_name[int32(p.GetDirection())]; !known {
-			return definition, refuse.Invalid("property %.100q of an index has the unknown direction %d", p.Name, p.Direction)
-		}
-		definition.Properties = append(definition.Properties, index.Property{Name: p.GetName(), Descending: p.GetDirection() == adminpb.Index_DESCENDING})
-	}
-	if err := definition.Validate(); err != nil {
-		return definition, refuse.Invalid("%v", err)
-	}
-	return definition, nil
-}
-
-// isBuiltIn reports whether the built-in indexes serve all that this one would.
-func isBuiltIn(definition index.Definition) bool {
-	first := definition.Properties[0]
-	return len(definition.Properties) == 1 && !definition.Ancestor && (!first.IsKey() || !first.Descending)
 }

@@ -51,7 +51,7 @@ func (s *Store) lookup(ctx context.Context, req *pb.LookupRequest, into *destina
 	}
 	opts, earlier := s.continued(earlier, req.ReadOptions)
 	var response *pb.LookupResponse
-	begun, err := s.read(ctx, name.Project, name.ID, opts, func(v *view) (err error) {
+	begun, err := s.read(ctx, name, opts, func(v *view) (err error) {
 		v.into = into.rewound()
 		response, err = v.lookup(keys, mask, room)
 		return err

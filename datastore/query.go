@@ -2,11 +2,9 @@ package datastore
 
 import (
 	"context"
-	"errors"
 
 	pb "cloud.google.com/go/datastore/apiv1/datastorepb"
 
-	"github.com/stele/stele/datastore/indexfile"
 	"github.com/stele/stele/datastore/internal/codec"
 	"github.com/stele/stele/datastore/internal/entity"
 	"github.com/stele/stele/datastore/internal/gql"
@@ -49,14 +47,14 @@ func (s *Store) runQuery(ctx context.Context, req *pb.RunQueryRequest, into *des
 	}
 	q, earlier := cutFromQuery(q)
 	opts, earlier := s.continued(earlier, req.ReadOptions)
-	response.Transaction, err = s.read(ctx, name.Project, name.ID, opts, func(v *view) (err error) {
+	response.Transaction, err = s.read(ctx, name, opts, func(v *view) (err error) {
 		v.into = into.rewound()
 		err = v.ask(v.planRequest(namespace, q), mask, func(from query.View, request plan.Request) (err error) {
 			response.Batch, response.ExplainMetrics, err = query.Run(ctx, from, request, req.ExplainOptions)
 			return err
 		})
 		if err != nil {
-			return v.queryError(err)
+			return queryError(err)
 		}
 		response.Batch.SnapshotVersion, response.Batch.ReadTime = v.snapshotVersion(), v.readTime()
 		return nil
@@ -87,13 +85,13 @@ func (s *Store) RunAggregationQuery(ctx context.Context, req *pb.RunAggregationQ
 	if err := checkKnown(nested); err != nil {
 		return nil, err
 	}
-	response.Transaction, err = s.read(ctx, name.Project, name.ID, req.ReadOptions, func(v *view) (err error) {
+	response.Transaction, err = s.read(ctx, name, req.ReadOptions, func(v *view) (err error) {
 		err = v.ask(v.planRequest(namespace, nested), nil, func(from query.View, request plan.Request) (err error) {
 			response.Batch, response.ExplainMetrics, err = query.Aggregate(ctx, from, request, q.GetAggregations(), req.ExplainOptions)
 			return err
 		})
 		if err != nil {
-			return v.queryError(err)
+			return queryError(err)
 		}
 		response.Batch.ReadTime = v.readTime()
 		return nil
@@ -120,16 +118,6 @@ func (v *view) planRequest(namespace string, q *pb.Query) plan.Request {
 		request.Indexes = v.composites(v.keys.kind)
 	}
 	return request
-}
-
-// queryError asks for the index that a query lacks, and leaves other errors as they are.
-func (v *view) queryError(err error) error {
-	missing, isMissing := errors.AsType[*plan.MissingIndexError](err)
-	if !isMissing {
-		return err
-	}
-	yaml := indexfile.YAML(specOf(missing.Recommended))
-	return v.missingIndex(missing.Recommended, refuse.Precondition("no matching index found. recommended index is:\n%s", yaml))
 }
 
 // queryView is a view as package query reads it.

@@ -63,16 +63,3 @@ func (s *Store) use(ctx context.Context, name entity.Database, id []byte) (*tran
 	}
 	return nil, &endedError{outcome: moved}
 }
-
-// abandon ends a database's transactions; one that is in use, after its calls.
-func (ts *transactions) abandon(name entity.Database) {
-	now := ts.store.opts.Clock()
-	ts.mu.Lock()
-	defer ts.mu.Unlock()
-	for _, t := range ts.open {
-		if t.database == name {
-			t.abandoned = true
-			ts.expire(t, now)
-		}
-	}
-}

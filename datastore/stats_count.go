@@ -53,7 +53,7 @@ type tally struct {
 // none has changed since the last count. The caller must not change the report.
 func (s *Store) Statistics(ctx context.Context, db Database) (*stats.Report, error) {
 	var t *tally
-	_, err := s.read(ctx, db.Project, db.ID, nil, func(v *view) (err error) {
+	_, err := s.read(ctx, entity.Database(db), nil, func(v *view) (err error) {
 		t, err = v.tally(false)
 		return err
 	})
@@ -135,7 +135,7 @@ func (d *database) countAfter(last *tally) *tally {
 	st.mu.Unlock()
 	d.store.spawn(func() {
 		defer close(t.done)
-		_, t.err = d.store.read(d.running, d.name.Project, d.name.ID, nil, t.count)
+		_, t.err = d.store.read(d.running, d.name, nil, t.count)
 		st.mu.Lock()
 		defer st.mu.Unlock()
 		if st.running = nil; t.err == nil {

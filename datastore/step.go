@@ -66,9 +66,6 @@ type Step struct {
 // CommitStep stores all of a step or none. It locks the entities, so other writers
 // cannot starve it. It fails with ABORTED if a checkpoint is not at its From.
 func (s *Store) CommitStep(ctx context.Context, db Database, step *Step) error {
-	if err := s.checkWritable(ctx); err != nil {
-		return toStatus(err)
-	}
 	d, err := s.findOrCreate(ctx, entity.Database(db))
 	if err == nil {
 		err = d.commitStep(ctx, step, func(change *Change, key []byte, row entity.Row) (err error) {

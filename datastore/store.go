@@ -79,6 +79,17 @@ type Options struct {
 // Database names one database of a project. The default one has the ID "".
 type Database struct{ Project, ID string }
 
+// Check refuses a name that no database can have.
+func (db Database) Check() error { return entity.Database(db).Check() }
+
+// ResourceName begins the names of its operations: projects/P, and /databases/D unless it is the default one.
+func (db Database) ResourceName() string {
+	if db.ID == "" {
+		return "projects/" + db.Project
+	}
+	return "projects/" + db.Project + "/databases/" + db.ID
+}
+
 // Store is the Datastore databases of one DB. It is safe for concurrent use.
 type Store struct {
 	db   *lsm.DB
@@ -128,25 +139,13 @@ func Open(db *lsm.DB, opts Options) (*Store, error) {
 }
 
 func (s *Store) configureIndexes() error {
-	var records []indexRecord
-	for _, spec := range s.opts.Indexes {
-		if len(spec.GetProperties()) == 0 {
-			continue // index files may list a kind alone, which the built-in indexes serve
-		}
-		definition, err := definitionOf(spec)
-		if err != nil {
-			return err
-		}
-		if !isBuiltIn(definition) && !slices.ContainsFunc(records, sameAs(definition)) {
-			composite := index.Composite{ID: index.ID(len(records) + 1), Definition: definition}
-			records = append(records, indexRecord{Composite: composite, State: adminpb.Index_READY, HasRows: true})
-		}
-	}
-	if len(records) > maxIndexes {
-		return errTooManyIndexes
+	composites, err := Composites(s.opts.Indexes)
+	records := make([]indexRecord, len(composites))
+	for i, composite := range composites {
+		records[i] = indexRecord{Composite: composite, State: adminpb.Index_READY, HasRows: true}
 	}
 	s.blank = newCatalog(records, index.ID(len(records)), 0)
-	return nil
+	return err
 }
 
 // loadAll resumes the work on indexes in databases that no request has touched.

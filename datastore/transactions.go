@@ -306,3 +306,16 @@ func (ts *transactions) endAll() {
 		ts.expire(t, now)
 	}
 }
+
+// abandon ends a database's transactions; one that is in use, after its calls.
+func (ts *transactions) abandon(name entity.Database) {
+	now := ts.store.opts.Clock()
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	for _, t := range ts.open {
+		if t.database == name {
+			t.abandoned = true
+			ts.expire(t, now)
+		}
+	}
+}

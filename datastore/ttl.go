@@ -45,9 +45,6 @@ func (s *Store) SetTTL(ctx context.Context, db Database, kind, property string) 
 	if definition.Validate() != nil || entity.IsReserved(kind) || entity.IsReserved(property) {
 		return refuse.Invalid("a policy needs a kind and a property that an entity can have, and %.200q and %.200q are not", kind, property)
 	}
-	if err := s.checkWritable(ctx); err != nil {
-		return toStatus(err)
-	}
 	d, err := s.findOrCreate(ctx, entity.Database(db))
 	if err != nil {
 		return toStatus(err)

@@ -127,14 +127,10 @@ func (a *indexAdmin) list() ([]indexSummary, error) {
 		return nil, err
 	}
 	slices.SortFunc(indexes, func(a, b indexSummary) int { return cmp.Or(len(a.ID)-len(b.ID), strings.Compare(a.ID, b.ID)) })
-	owner := "projects/" + a.db.Project
-	if a.db.ID != "" {
-		owner += "/databases/" + a.db.ID
-	}
 	for i := range indexes {
 		if index := &indexes[i]; index.spec.State == adminpb.Index_CREATING || index.spec.State == adminpb.Index_ERROR {
 			// An index that has been deleted since has no operation, and then shows no progress.
-			operation, _ := a.operations.GetOperation(a.ctx, &longrunningpb.GetOperationRequest{Name: owner + "/operations/create-" + index.ID})
+			operation, _ := a.operations.GetOperation(a.ctx, &longrunningpb.GetOperationRequest{Name: a.db.ResourceName() + "/operations/create-" + index.ID})
 			var build adminpb.IndexOperationMetadata
 			_ = operation.GetMetadata().UnmarshalTo(&build)
 			index.Done, index.Estimated = build.GetProgressEntities().GetWorkCompleted(), build.GetProgressEntities().GetWorkEstimated()

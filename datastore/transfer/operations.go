@@ -25,7 +25,6 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/stele/stele/datastore"
-	"github.com/stele/stele/datastore/internal/entity"
 	"github.com/stele/stele/datastore/transfer/managed"
 	"github.com/stele/stele/internal/refuse"
 )
@@ -119,7 +118,7 @@ func (o *Operations) resolve(db datastore.Database, url string) (string, error) 
 	if name = strings.TrimSuffix(name, "/"); !fs.ValidPath(name) || name == "." {
 		return "", refuse.Invalid("%.300q is neither gs://BUCKET/PATH nor a path within the server's --transfer-dir", url)
 	}
-	return name, entity.Database(db).Check()
+	return name, db.Check()
 }
 
 func filterOf(f *adminpb.EntityFilter) datastore.Filter {
@@ -228,8 +227,7 @@ func (o *Operations) start(db datastore.Database, op *operation, work func(conte
 		o.all = slices.Delete(o.all, oldest, oldest+1)
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	owner := strings.TrimSuffix("projects/"+db.Project+"/databases/"+db.ID, "/databases/")
-	op.name = owner + OperationMark + time.Now().UTC().Format("20060102T150405.000000-") + rand.Text()[:8]
+	op.name = db.ResourceName() + OperationMark + time.Now().UTC().Format("20060102T150405.000000-") + rand.Text()[:8]
 	op.database, op.cancel, o.all = db, cancel, append(o.all, op)
 	o.workers.Go(func() {
 		var response proto.Message

@@ -32,11 +32,7 @@ type operation struct {
 }
 
 func (op operation) name() string {
-	owner := "projects/" + op.database.Project
-	if op.database.ID != "" {
-		owner += "/databases/" + op.database.ID
-	}
-	return owner + "/operations/" + string(op.action) + "-" + op.indexID
+	return op.database.ResourceName() + "/operations/" + string(op.action) + "-" + op.indexID
 }
 
 func parseDatabase(name string) (database datastore.Database, ok bool) {
