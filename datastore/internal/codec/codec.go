@@ -11,8 +11,8 @@ import (
 	"math/bits"
 )
 
-// ErrMalformed reports bytes that this package did not write.
-var ErrMalformed = errors.New("malformed key or value encoding")
+// errMalformed reports bytes that this package did not write.
+var errMalformed = errors.New("malformed key or value encoding")
 
 // A value starts with one of these tags, which are in the order of the types.
 const (

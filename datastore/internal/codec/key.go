@@ -1,8 +1,6 @@
 package codec
 
-import (
-	pb "cloud.google.com/go/datastore/apiv1/datastorepb"
-)
+import pb "cloud.google.com/go/datastore/apiv1/datastorepb"
 
 // Database is where keys are at home. Each has trees of its own, so its keys leave it out.
 type Database struct{ Project, ID string }
@@ -74,7 +72,7 @@ func join(first, second int) int {
 func (db Database) DecodeKey(b []byte) (*pb.Key, error) {
 	namespace, path, ok := CutString(b)
 	if !ok {
-		return nil, ErrMalformed
+		return nil, errMalformed
 	}
 	return DecodePath(db.Partition(namespace), path, "")
 }
@@ -115,7 +113,7 @@ func DecodePath(partition *pb.PartitionId, b []byte, likelyKind string) (*pb.Key
 		}
 		kind, rest, ok := cutBytes(b)
 		if !ok || len(kind) == 0 {
-			return nil, ErrMalformed
+			return nil, errMalformed
 		}
 		element := &parts.element
 		if element.Kind = likelyKind; string(kind) != likelyKind {
@@ -129,12 +127,12 @@ func DecodePath(partition *pb.PartitionId, b []byte, likelyKind string) (*pb.Key
 			element.IdType = &parts.id
 		}
 		if !ok {
-			return nil, ErrMalformed
+			return nil, errMalformed
 		}
 		key.Path = append(key.Path, element)
 	}
 	if len(b) != 1 || b[0] != end {
-		return nil, ErrMalformed
+		return nil, errMalformed
 	}
 	return key, nil
 }

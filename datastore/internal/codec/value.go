@@ -130,7 +130,7 @@ func Double(b []byte) (f float64, ok bool) {
 // A timestamp comes back as an integer, and bytes as a blob or a string, as asked.
 func (db Database) DecodeValue(value *pb.Value, b []byte, blob bool) error {
 	if len(b) == 0 || ValueLen(b, Ascending) != len(b) {
-		return ErrMalformed
+		return errMalformed
 	}
 	switch b[0] {
 	case tagNull:
@@ -141,7 +141,7 @@ func (db Database) DecodeValue(value *pb.Value, b []byte, blob bool) error {
 		text, _, ok := cutBytes(b[1:])
 		switch {
 		case !ok:
-			return ErrMalformed
+			return errMalformed
 		case blob:
 			value.ValueType = &pb.Value_BlobValue{BlobValue: bytes.Clone(text)}
 		default:

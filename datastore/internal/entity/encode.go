@@ -15,8 +15,14 @@ import (
 )
 
 const (
+	// MaxIndexedSize is the longest string or blob that is indexed.
+	MaxIndexedSize = 1500
+	// MeaningProjected marks a value that comes from a projection.
+	MeaningProjected = 18
+)
+
+const (
 	maxEntitySize    = 1<<20 - 4
-	maxIndexedSize   = 1500
 	maxUnindexedSize = 1<<20 - 89
 	maxDepth         = 20
 	// maxEncodedSize keeps an entity within one response. Only hundreds of
@@ -26,8 +32,7 @@ const (
 	// as often as it has values, since every index row repeats its name.
 	maxIndexedNames = 32 << 20
 
-	meaningProjected = 18
-	meaningVector    = 31
+	meaningVector = 31
 )
 
 // Properties are those of an entity.
@@ -153,8 +158,8 @@ func (e *Encoder) value(t tag, value *pb.Value, depth int) *fault {
 		e.indexedNames = outside
 	}
 	switch {
-	case value.Meaning == meaningProjected:
-		return faultf("a value with meaning %d comes from a projection and cannot be written", meaningProjected)
+	case value.Meaning == MeaningProjected:
+		return faultf("a value with meaning %d comes from a projection and cannot be written", MeaningProjected)
 	case len(e.out) > e.limit:
 		return faultf("the entity is too large: the limit is %d bytes, and %d encoded", maxEntitySize, maxEncodedSize)
 	case e.comparing:
@@ -227,11 +232,11 @@ func (e *Encoder) content(value *pb.Value, depth int) *fault {
 
 func (e *Encoder) checkLength(value *pb.Value, size int) *fault {
 	switch {
-	case size <= maxIndexedSize:
+	case size <= MaxIndexedSize:
 	case size > maxUnindexedSize:
 		return faultf("the value is longer than %d bytes: it has %d", maxUnindexedSize, size)
 	case !value.ExcludeFromIndexes && !e.comparing:
-		return faultf("the value is longer than %d bytes: it has %d, so it needs exclude_from_indexes", maxIndexedSize, size)
+		return faultf("the value is longer than %d bytes: it has %d, so it needs exclude_from_indexes", MaxIndexedSize, size)
 	}
 	return nil
 }

@@ -16,8 +16,6 @@ import (
 	"github.com/stele/stele/internal/refuse"
 )
 
-const keyProperty = "__key__"
-
 // layout says which field of a struct takes which property.
 type layout struct {
 	fields []structField // by name, as a row's properties are
@@ -78,7 +76,7 @@ func (l *layout) add(t reflect.Type, outer []int) error {
 				return err
 			}
 		case f.IsExported():
-			if l.fields = append(l.fields, structField{name: cmp.Or(name, f.Name), index: index}); name == keyProperty {
+			if l.fields = append(l.fields, structField{name: cmp.Or(name, f.Name), index: index}); name == KeyProperty {
 				l.key = index
 			}
 		}
@@ -116,11 +114,11 @@ func NewFiller(dst reflect.Value) (*Filler, error) {
 		case *time.Time:
 			f.time = place
 		}
-		if f.name == keyProperty {
+		if f.name == KeyProperty {
 			filler.Key, filler.ID = dst.FieldByIndex(f.index), f.integer
 		}
 	}
-	filler.fields = slices.DeleteFunc(filler.fields, func(f structField) bool { return f.name == keyProperty })
+	filler.fields = slices.DeleteFunc(filler.fields, func(f structField) bool { return f.name == KeyProperty })
 	return filler, nil
 }
 

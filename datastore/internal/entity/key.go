@@ -15,9 +15,15 @@ import (
 )
 
 const (
+	// KeyProperty stands for an entity's key.
+	KeyProperty = "__key__"
+	// MaxNameSize bounds a kind, a key's name and a property's name.
+	MaxNameSize = 1500
+)
+
+const (
 	maxKeySize      = 6 << 10
 	maxPathElements = 100
-	maxNameSize     = 1500
 	maxPartitionID  = 100
 )
 
@@ -137,8 +143,8 @@ func checkName(what, name string, rules KeyRules) error {
 	switch {
 	case name == "":
 		return refuse.Invalid("the %s is empty", what)
-	case len(name) > maxNameSize:
-		return refuse.Invalid("the %s has %d bytes, and the limit is %d", what, len(name), maxNameSize)
+	case len(name) > MaxNameSize:
+		return refuse.Invalid("the %s has %d bytes, and the limit is %d", what, len(name), MaxNameSize)
 	case rules&MayBeReserved == 0 && IsReserved(name):
 		return refuse.Invalid("the %s %q is reserved", what, name)
 	case !utf8.ValidString(name):

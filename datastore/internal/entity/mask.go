@@ -21,7 +21,7 @@ func ParseMask(mask *pb.PropertyMask) (*Mask, error) {
 	}
 	m := &Mask{below: map[string]*Mask{}}
 	for _, text := range mask.Paths {
-		if text == "__key__" {
+		if text == KeyProperty {
 			continue
 		}
 		path, err := parsePath(text)

@@ -9,6 +9,8 @@ import (
 
 	pb "cloud.google.com/go/datastore/apiv1/datastorepb"
 	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/stele/stele/datastore/internal/entity"
 )
 
 func null() *pb.Value { return &pb.Value{ValueType: &pb.Value_NullValue{}} }
@@ -159,7 +161,6 @@ func (p *parser) bound() *pb.GqlQueryParameter {
 }
 
 func isBindingName(name string) bool {
-	reserved := len(name) >= 4 && strings.HasPrefix(name, "__") && strings.HasSuffix(name, "__")
 	ascii := utf8.RuneCountInString(name) == len(name)
-	return name != "" && ascii && nameSize(name) == len(name) && (name[0] < '0' || name[0] > '9') && !reserved
+	return name != "" && ascii && nameSize(name) == len(name) && (name[0] < '0' || name[0] > '9') && !entity.IsReserved(name)
 }

@@ -10,19 +10,17 @@ import (
 	"unicode/utf8"
 
 	"github.com/stele/stele/datastore/internal/codec"
+	"github.com/stele/stele/datastore/internal/entity"
 )
 
 const (
 	// KeyProperty stands for an entity's key.
-	KeyProperty = "__key__"
+	KeyProperty = entity.KeyProperty
 	// ScatterProperty is a hash that about one entity in 128 has, for sampling keys.
 	ScatterProperty = "__scatter__"
 )
 
-const (
-	maxProperties = 100
-	maxNameSize   = 1500
-)
+const maxProperties = 100
 
 // Property is a column of an index.
 type Property struct {
@@ -91,8 +89,8 @@ func checkName(what, name string) error {
 	switch {
 	case name == "":
 		return errors.New("an index has an empty " + what)
-	case len(name) > maxNameSize:
-		return fmt.Errorf("an index has a %s of %d bytes; the limit is %d", what, len(name), maxNameSize)
+	case len(name) > entity.MaxNameSize:
+		return fmt.Errorf("an index has a %s of %d bytes; the limit is %d", what, len(name), entity.MaxNameSize)
 	case !utf8.ValidString(name):
 		return fmt.Errorf("an index has the %s %q, which is not UTF-8", what, name)
 	}

@@ -8,9 +8,9 @@ import (
 	"github.com/stele/stele/datastore/internal/codec"
 )
 
-// ExpiryPrefix appends what precedes the entity's key in a row of an Expiry index.
+// expiryPrefix appends what precedes the entity's key in a row of an Expiry index.
 // The time leads, so that what is due in all namespaces is one range.
-func ExpiryPrefix(dst []byte, id ID, micros int64) []byte {
+func expiryPrefix(dst []byte, id ID, micros int64) []byte {
 	return codec.AppendInt(idPrefix(dst, id), micros)
 }
 
@@ -40,7 +40,7 @@ func (r *Rows) expiry(c *Composite) (micros int64, ok bool) {
 
 func (r *Rows) expiryRow(c *Composite, micros int64) *Row {
 	row := r.startRow(ByComposite, c)
-	row.Key = append(codec.AppendString(ExpiryPrefix(row.Key[:0], c.ID, micros), r.namespace()), r.path...)
+	row.Key = append(codec.AppendString(expiryPrefix(row.Key[:0], c.ID, micros), r.namespace()), r.path...)
 	return row
 }
 

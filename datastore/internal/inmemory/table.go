@@ -3,7 +3,6 @@
 package inmemory
 
 import (
-	"bytes"
 	"errors"
 	"slices"
 
@@ -30,10 +29,8 @@ func Suppose(request plan.Request, try func(plan.Request) error) error {
 // Table is some entities and their rows in the built-in indexes. It never changes.
 type Table struct {
 	entities map[string]*pb.Entity
-	rows     []row
+	rows     query.SortedRows
 }
-
-type row struct{ key, value []byte }
 
 // NewTable keeps the entities, whose keys must be complete and distinct.
 func NewTable(db codec.Database, entities []*pb.Entity) *Table {
@@ -43,10 +40,10 @@ func NewTable(db codec.Database, entities []*pb.Entity) *Table {
 		t.entities[string(codec.AppendKey(nil, e.Key))] = e
 		rows.Load(db, e.Key, e.Properties, nil)
 		for r := range rows.All() {
-			t.rows = append(t.rows, row{bytes.Clone(r.Key), bytes.Clone(r.Value)})
+			t.rows.Add(r)
 		}
 	}
-	slices.SortFunc(t.rows, func(a, b row) int { return bytes.Compare(a.key, b.key) })
+	t.rows.Sort()
 	return t
 }
 
@@ -54,31 +51,4 @@ func NewTable(db codec.Database, entities []*pb.Entity) *Table {
 func (t *Table) Get(encodedKey []byte) *pb.Entity { return t.entities[string(encodedKey)] }
 
 // Scan opens the index rows in [lower, upper).
-func (t *Table) Scan(lower, upper []byte) query.Iterator {
-	rest := t.rows[search(t.rows, lower):]
-	return &iterator{rows: rest[:search(rest, upper)]}
-}
-
-// search returns the place of the first row from key on.
-func search(rows []row, key []byte) int {
-	at, _ := slices.BinarySearchFunc(rows, key, func(r row, key []byte) int { return bytes.Compare(r.key, key) })
-	return at
-}
-
-type iterator struct {
-	rows []row
-	at   int
-}
-
-func (it *iterator) moveTo(at int) bool {
-	it.at = at
-	return 0 <= at && at < len(it.rows)
-}
-
-func (it *iterator) SeekGE(key []byte) bool { return it.moveTo(search(it.rows, key)) }
-func (it *iterator) SeekLT(key []byte) bool { return it.moveTo(search(it.rows, key) - 1) }
-func (it *iterator) Next() bool             { return it.moveTo(it.at + 1) }
-func (it *iterator) Prev() bool             { return it.moveTo(it.at - 1) }
-func (it *iterator) Key() []byte            { return it.rows[it.at].key }
-func (it *iterator) Value() []byte          { return it.rows[it.at].value }
-func (it *iterator) Close() error           { return nil }
+func (t *Table) Scan(lower, upper []byte) query.Iterator { return t.rows.Scan(lower, upper) }

@@ -9,12 +9,8 @@ import (
 	"github.com/stele/stele/internal/refuse"
 )
 
-const (
-	maxNameSize  = 1500
-	maxValueSize = 1500
-	// maxPropertySize is more than the longest dotted name.
-	maxPropertySize = 32 << 10
-)
+// maxPropertySize is more than the longest dotted name.
+const maxPropertySize = 32 << 10
 
 func checkProperty(name, where string) error {
 	switch {
@@ -47,8 +43,8 @@ func (p *Plan) encodeValue(property string, value *pb.Value) ([]byte, error) {
 	case *pb.Value_EntityValue:
 		return nil, refuse.Invalid("property %.200q: an entity cannot be compared; filter on its properties by their dotted names", property)
 	case *pb.Value_StringValue, *pb.Value_BlobValue:
-		if size := len(value.GetStringValue()) + len(value.GetBlobValue()); size > maxValueSize {
-			return nil, refuse.Invalid("property %.200q: the value is longer than %d bytes: it has %d", property, maxValueSize, size)
+		if size := len(value.GetStringValue()) + len(value.GetBlobValue()); size > entity.MaxIndexedSize {
+			return nil, refuse.Invalid("property %.200q: the value is longer than %d bytes: it has %d", property, entity.MaxIndexedSize, size)
 		}
 	case *pb.Value_IntegerValue, *pb.Value_DoubleValue, *pb.Value_BooleanValue, *pb.Value_NullValue:
 	default:

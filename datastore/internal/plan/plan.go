@@ -13,6 +13,7 @@ import (
 	pb "cloud.google.com/go/datastore/apiv1/datastorepb"
 
 	"github.com/stele/stele/datastore/internal/codec"
+	"github.com/stele/stele/datastore/internal/entity"
 	"github.com/stele/stele/datastore/internal/index"
 	"github.com/stele/stele/internal/refuse"
 )
@@ -177,8 +178,8 @@ func (p *Plan) readOutline() error {
 	if len(q.Kind) == 0 {
 		return nil
 	}
-	if p.Kind = q.Kind[0].GetName(); p.Kind == "" || len(p.Kind) > maxNameSize {
-		return refuse.Invalid("the query's kind must have 1 to %d bytes, and has %d", maxNameSize, len(p.Kind))
+	if p.Kind = q.Kind[0].GetName(); p.Kind == "" || len(p.Kind) > entity.MaxNameSize {
+		return refuse.Invalid("the query's kind must have 1 to %d bytes, and has %d", entity.MaxNameSize, len(p.Kind))
 	}
 	return nil
 }

@@ -19,8 +19,6 @@ const (
 	resultOverhead = 24
 	// likelyRows is how many results memory is taken for at a time.
 	likelyRows = 32
-
-	meaningProjected = 18
 )
 
 // Run returns the next batch of a query's results, and its metrics if explain is
@@ -195,7 +193,7 @@ func (r *run) project() entity.Properties {
 		if !column.Projected {
 			continue
 		}
-		value := &pb.Value{Meaning: meaningProjected}
+		value := &pb.Value{Meaning: entity.MeaningProjected}
 		if r.plan.Database.DecodeValue(value, r.ascending(i), r.current.flags(i)&index.Blob != 0) != nil {
 			r.failDamaged("has a malformed row")
 		}

@@ -1,7 +1,6 @@
 package query
 
 import (
-	"bytes"
 	"slices"
 
 	"github.com/stele/stele/datastore/internal/codec"
@@ -15,15 +14,8 @@ const (
 	computedRowOverhead = 64
 )
 
-// computed is a range of an index that is younger than the snapshot, made from the entities.
-type computed struct {
-	rows []computedRow
-	at   int
-}
-
-type computedRow struct{ key, value []byte }
-
-// computeRows reads the whole kind, or the ancestor's part of it.
+// computeRows makes a range of an index that is younger than the snapshot from the
+// entities. It reads the whole kind, or the ancestor's part of it.
 func (r *run) computeRows(c *index.Composite, within plan.Range) rows {
 	lower := index.KindPrefix(nil, r.plan.Namespace, r.plan.Kind)
 	pathAt := len(lower)
@@ -35,7 +27,8 @@ func (r *run) computeRows(c *index.Composite, within plan.Range) rows {
 	it := r.view.Scan(Indexes, lower, upper)
 	defer func() { r.fail(it.Close()) }()
 
-	table, only := new(computed), []index.Composite{*c}
+	var table SortedRows
+	only := []index.Composite{*c}
 	for found := it.SeekGE(lower); found && r.countRow(); found = it.Next() {
 		if !r.load(it.Key()[pathAt:], only) {
 			break
@@ -46,7 +39,7 @@ func (r *run) computeRows(c *index.Composite, within plan.Range) rows {
 		}
 		for row := range r.entity.Composites() {
 			if within.Contains(row.Key) {
-				table.rows = append(table.rows, computedRow{bytes.Clone(row.Key), bytes.Clone(row.Value)})
+				table.Add(row)
 				r.computedSize += len(row.Key) + computedRowOverhead
 				r.fail(r.view.Admit(len(row.Key) + computedRowOverhead))
 			}
@@ -56,20 +49,6 @@ func (r *run) computeRows(c *index.Composite, within plan.Range) rows {
 			break
 		}
 	}
-	slices.SortFunc(table.rows, func(a, b computedRow) int { return bytes.Compare(a.key, b.key) })
-	return table
+	table.Sort()
+	return &sortedIter{rows: table}
 }
-
-func (c *computed) SeekGE(key []byte) bool {
-	c.at, _ = slices.BinarySearchFunc(c.rows, key, func(row computedRow, key []byte) int { return bytes.Compare(row.key, key) })
-	return c.at < len(c.rows)
-}
-
-func (c *computed) Next() bool {
-	c.at++
-	return c.at < len(c.rows)
-}
-
-func (c *computed) Key() []byte   { return c.rows[c.at].key }
-func (c *computed) Value() []byte { return c.rows[c.at].value }
-func (c *computed) Close() error  { return nil }

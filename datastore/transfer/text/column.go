@@ -10,6 +10,7 @@ import (
 
 	pb "cloud.google.com/go/datastore/apiv1/datastorepb"
 
+	"github.com/stele/stele/datastore/internal/entity"
 	"github.com/stele/stele/datastore/transfer/internal/arena"
 )
 
@@ -26,9 +27,6 @@ const (
 	// Blob reads base64.
 	Blob Type = "blob"
 )
-
-// maxIndexedSize is the longest string or blob that Datastore indexes.
-const maxIndexedSize = 1500
 
 // example is a value and where it stands: a line of CSV, or an offset of JSON.
 type example struct {
@@ -87,7 +85,7 @@ func (c *column) isString() bool {
 
 // addText takes a value into account. It fails only if a type is wanted.
 func (c *column) addText(raw string, place int64) error {
-	if c.texts++; len(raw) > maxIndexedSize {
+	if c.texts++; len(raw) > entity.MaxIndexedSize {
 		c.long++
 	}
 	if c.isString() && c.wanted == "" || c.wanted == String {
@@ -166,7 +164,7 @@ var errChanged = errors.New("the file changed while it was being read")
 func (c *column) text(a *arena.Arena, raw string) (*pb.Value, error) {
 	if c.textType == String {
 		v := a.String(raw)
-		v.ExcludeFromIndexes = len(raw) > maxIndexedSize
+		v.ExcludeFromIndexes = len(raw) > entity.MaxIndexedSize
 		return v, nil
 	}
 	s := strings.TrimSpace(raw)
@@ -185,7 +183,7 @@ func (c *column) text(a *arena.Arena, raw string) (*pb.Value, error) {
 	case c.textType == Blob:
 		b, err := base64.StdEncoding.DecodeString(s)
 		v := a.Blob(b)
-		v.ExcludeFromIndexes = len(b) > maxIndexedSize
+		v.ExcludeFromIndexes = len(b) > entity.MaxIndexedSize
 		return v, err
 	default:
 		if n, ok := scanNumber(s, c.decimal); ok {
@@ -205,6 +203,6 @@ func convertNumber(a *arena.Arena, plain string, to Type) (*pb.Value, error) {
 		return a.Double(f), err
 	}
 	v := a.String(strings.Clone(plain))
-	v.ExcludeFromIndexes = len(plain) > maxIndexedSize
+	v.ExcludeFromIndexes = len(plain) > entity.MaxIndexedSize
 	return v, nil
 }

@@ -178,11 +178,11 @@ type dates struct {
 
 func (c *dates) broken() bool { return c.notDayFirst && c.notMonthFirst }
 
-// add returns whether the column can still hold timestamps. Unless that is wanted,
-// it cannot if a value is finer than the microseconds that Datastore keeps.
-func (c *dates) add(s string, place int64, wanted bool) bool {
+// add takes a value into account. Unless timestamps are wanted, one that is finer
+// than the microseconds that Datastore keeps rules them out.
+func (c *dates) add(s string, place int64, wanted bool) {
 	if c.broken() {
-		return false
+		return
 	}
 	d, ok := scanDate(s)
 	ok = ok && (wanted || d.clock%time.Microsecond == 0)
@@ -198,5 +198,4 @@ func (c *dates) add(s string, place int64, wanted bool) bool {
 	if d.shortYear {
 		c.shortYear.note(s, place)
 	}
-	return !c.broken()
 }

@@ -7,6 +7,7 @@ import (
 
 	pb "cloud.google.com/go/datastore/apiv1/datastorepb"
 
+	"github.com/stele/stele/datastore/internal/entity"
 	"github.com/stele/stele/datastore/transfer/internal/arena"
 )
 
@@ -132,7 +133,7 @@ func (o *objects) surveyString(t *tokens, c *column, text []byte) {
 		o.checkName(string(text))
 		t.fail(o.addKey(c, string(text), t.InputOffset()))
 	}
-	if c.wanted == "" && c.isString() && len(text) <= maxIndexedSize {
+	if c.wanted == "" && c.isString() && len(text) <= entity.MaxIndexedSize {
 		c.texts++ // there is nothing left to learn, so it need not be copied
 	} else {
 		t.fail(c.addText(string(text), t.InputOffset()))

@@ -11,6 +11,7 @@ import (
 
 	pb "cloud.google.com/go/datastore/apiv1/datastorepb"
 
+	"github.com/stele/stele/datastore/internal/entity"
 	"github.com/stele/stele/datastore/transfer/internal/arena"
 )
 
@@ -85,7 +86,7 @@ func (s *schema) addColumn(name, path string) *column {
 }
 
 func (s *schema) checkName(name string) {
-	s.Unusual = s.Unusual || name == "" || len(name) > maxIndexedSize || strings.HasPrefix(name, "__")
+	s.Unusual = s.Unusual || name == "" || len(name) > entity.MaxNameSize || strings.HasPrefix(name, "__")
 }
 
 func (s *schema) note(format string, args ...any) {
@@ -237,7 +238,7 @@ func (s *schema) describe(c *column) {
 	slices.Sort(types)
 	s.Columns = append(s.Columns, Column{Name: c.path, Type: strings.Join(slices.Compact(types), " "), Unindexed: c.unindexed})
 	if c.long > 0 && !c.unindexed && c.textType == String {
-		s.note("column %q has %d values over %d bytes, which are not indexed", c.path, c.long, maxIndexedSize)
+		s.note("column %q has %d values over %d bytes, which are not indexed", c.path, c.long, entity.MaxIndexedSize)
 	}
 	if c.shapes&hasNestedArray != 0 {
 		s.note("column %q has arrays in arrays: each inner one is stored as an entity with the property %q", c.path, innerArrayName)
