@@ -1,24 +1,14 @@
 package main
 
 import (
-	"bufio"
-	"errors"
-	"fmt"
 	"io"
 	"os"
-	"strings"
-	"text/tabwriter"
-	"time"
 
-	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/stele/stele"
 	"github.com/stele/stele/datastore"
-	"github.com/stele/stele/datastore/results"
 	"github.com/stele/stele/internal/server/datatools"
 )
 
@@ -51,22 +41,6 @@ func (t databaseTool) withConn(mode access, args []string, work func(*grpc.Clien
 	return t.data.withConn(mode, func(conn *grpc.ClientConn) error { return inWords(work(conn, args)) })
 }
 
-// inWords drops the code of a status, unless it tells more than the message does.
-func inWords(err error) error {
-	inner, isStatus := errors.AsType[interface {
-		error
-		GRPCStatus() *status.Status
-	}](err)
-	if !isStatus || status.Code(inner) == codes.Unavailable || status.Code(inner) == codes.Unimplemented {
-		return err
-	}
-	lines := strings.Split(strings.TrimSpace(strings.Replace(err.Error(), inner.Error(), inner.GRPCStatus().Message(), 1)), "\n")
-	for i, line := range lines {
-		lines[i] = results.Printable(line)
-	}
-	return errors.New(strings.Join(lines, "\n"))
-}
-
 // callAndReport makes one call and writes its result.
 func callAndReport[Request, Reply any](t databaseTool, conn *grpc.ClientConn, method datatools.Method[Request, Reply], request Request, text func(io.Writer, Reply)) error {
 	reply, err := method.Call(t.Context(), conn, request, nil)
@@ -74,79 +48,4 @@ func callAndReport[Request, Reply any](t databaseTool, conn *grpc.ClientConn, me
 		return err
 	}
 	return report(t.tool, reply, func(out io.Writer) { text(out, reply) })
-}
-
-// showCount is showProgress for entities.
-func (t *tool) showCount(step string, done, total int64) {
-	if total = max(total, done+1); step != t.step {
-		t.step, t.bar = step, progressbar.NewOptions64(total,
-			progressbar.OptionSetDescription(results.Printable(step)), progressbar.OptionSetWriter(t.ErrOrStderr()),
-			progressbar.OptionShowCount(), progressbar.OptionThrottle(time.Second))
-	}
-	if total != t.bar.GetMax64() {
-		t.bar.ChangeMax64(total)
-	}
-	t.showProgress(step, done, total)
-}
-
-func (t *tool) endCount() {
-	if t.bar != nil {
-		_ = t.bar.Clear() // the work matters more than its display
-		t.step, t.bar = "", nil
-	}
-}
-
-// poll asks at growing intervals until something is done.
-func (t *tool) poll(isDone func() (bool, error)) error {
-	defer t.endCount()
-	for pause := time.Millisecond; ; pause = min(pause+pause/4, 250*time.Millisecond) {
-		if done, err := isDone(); done || err != nil {
-			return err
-		}
-		select {
-		case <-time.After(pause):
-		case <-t.Context().Done():
-			return errors.New("interrupted; the work goes on whenever the store is open")
-		}
-	}
-}
-
-// writeRows aligns cells that may hold users' text.
-func writeRows(out io.Writer, rows [][]string) {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		for i := range row {
-			row[i] = results.Printable(row[i])
-		}
-		fmt.Fprintln(table, strings.Join(row, "\t"))
-	}
-	_ = table.Flush() // as with Fprintln
-}
-
-// newGroup returns a command that fails on a word which is none of its subcommands.
-func newGroup(use, short string, commands ...*cobra.Command) *cobra.Command {
-	group := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
-	group.AddCommand(commands...)
-	return group
-}
-
-// confirmDeletion takes the end of the input, or an interrupt, for no.
-func (t *tool) confirmDeletion(isConfirmed bool) error {
-	if isConfirmed {
-		return nil
-	}
-	fmt.Fprint(t.ErrOrStderr(), "Delete them? [y/N] ")
-	answers := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(t.InOrStdin()).ReadString('\n')
-		answers <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case answer := <-answers:
-		if answer == "y" || answer == "yes" {
-			return nil
-		}
-	case <-t.Context().Done():
-	}
-	return errors.New("nothing was deleted: answer y, or pass --yes")
 }

@@ -46,8 +46,8 @@ const (
 // maxKeptProperties bounds the maps that are used again, since a map never shrinks.
 const maxKeptProperties = 64
 
-// CommitDecoder is [Decoder] for Datastore's Commit.
-type CommitDecoder struct {
+// commitDecoder is [Decoder] for Datastore's Commit.
+type commitDecoder struct {
 	walker
 	wire []byte
 	text string // a copy of wire, of which every string is a part
@@ -87,13 +87,12 @@ type value struct {
 	stamp   timestamppb.Timestamp
 }
 
-var commitDecoders = sync.Pool{New: func() any { return new(CommitDecoder) }}
+var commitDecoders = sync.Pool{New: func() any { return new(commitDecoder) }}
 
-// NewCommitDecoder returns a CommitDecoder, which should be released.
-func NewCommitDecoder() *CommitDecoder { return commitDecoders.Get().(*CommitDecoder) }
+func newCommitDecoder() *commitDecoder { return commitDecoders.Get().(*commitDecoder) }
 
 // Release ends the life of the decoded request.
-func (d *CommitDecoder) Release() {
+func (d *commitDecoder) Release() {
 	if d.outgrown || max(len(d.writes), len(d.elements), len(d.values), len(d.maps)) > maxKept {
 		return
 	}
@@ -103,12 +102,12 @@ func (d *CommitDecoder) Release() {
 	for _, properties := range d.maps[:d.mapsUsed] {
 		clear(properties)
 	}
-	*d = CommitDecoder{writes: d.writes[:0], elements: d.elements[:0], values: d.values[:0], maps: d.maps}
+	*d = commitDecoder{writes: d.writes[:0], elements: d.elements[:0], values: d.values[:0], maps: d.maps}
 	commitDecoders.Put(d)
 }
 
 // Commit decodes wire into an empty request.
-func (d *CommitDecoder) Commit(wire []byte, req *pb.CommitRequest) error {
+func (d *commitDecoder) Commit(wire []byte, req *pb.CommitRequest) error {
 	d.wire, d.text = wire, string(wire)
 	for f := (fields{rest: wire}); d.next(&f); {
 		switch {
@@ -125,12 +124,12 @@ func (d *CommitDecoder) Commit(wire []byte, req *pb.CommitRequest) error {
 }
 
 // setText takes a part of the request, unless that is not valid UTF-8.
-func (d *CommitDecoder) setText(text *string, part []byte) bool {
+func (d *commitDecoder) setText(text *string, part []byte) bool {
 	*text = d.text[cap(d.wire)-cap(part):][:len(part)]
 	return utf8.Valid(part)
 }
 
-func (d *CommitDecoder) mutation(wire []byte) *pb.Mutation {
+func (d *commitDecoder) mutation(wire []byte) *pb.Mutation {
 	w := d.writes.add()
 	for f := (fields{rest: wire}); d.next(&f); {
 		switch first := w.mutation.Operation == nil; {
@@ -147,7 +146,7 @@ func (d *CommitDecoder) mutation(wire []byte) *pb.Mutation {
 	return &w.mutation
 }
 
-func (d *CommitDecoder) entity(wire []byte, w *write) *pb.Entity {
+func (d *commitDecoder) entity(wire []byte, w *write) *pb.Entity {
 	if d.mapsUsed == len(d.maps) {
 		d.maps = append(d.maps, map[string]*pb.Value{})
 	}
@@ -168,7 +167,7 @@ func (d *CommitDecoder) entity(wire []byte, w *write) *pb.Entity {
 	return entity
 }
 
-func (d *CommitDecoder) key(wire []byte, key *pb.Key) {
+func (d *commitDecoder) key(wire []byte, key *pb.Key) {
 	for f := (fields{rest: wire}); d.next(&f); {
 		if f.tag == tagElement {
 			key.Path = append(key.Path, d.element(f.bytes))
@@ -178,7 +177,7 @@ func (d *CommitDecoder) key(wire []byte, key *pb.Key) {
 	}
 }
 
-func (d *CommitDecoder) element(wire []byte) *pb.Key_PathElement {
+func (d *commitDecoder) element(wire []byte) *pb.Key_PathElement {
 	e := d.elements.add()
 	for f := (fields{rest: wire}); d.next(&f); {
 		switch {
@@ -195,7 +194,7 @@ func (d *CommitDecoder) element(wire []byte) *pb.Key_PathElement {
 }
 
 // property takes an entry that is a name and then a value, and no other.
-func (d *CommitDecoder) property(wire []byte, entity *pb.Entity) bool {
+func (d *commitDecoder) property(wire []byte, entity *pb.Entity) bool {
 	var name string
 	f := fields{rest: wire}
 	usual := d.next(&f) && f.tag == tagPropertyName && d.setText(&name, f.bytes) && d.next(&f) && f.tag == tagPropertyValue && len(f.rest) == 0
@@ -205,7 +204,7 @@ func (d *CommitDecoder) property(wire []byte, entity *pb.Entity) bool {
 	return usual || d.err != nil
 }
 
-func (d *CommitDecoder) value(wire []byte) *pb.Value {
+func (d *commitDecoder) value(wire []byte) *pb.Value {
 	v := d.values.add()
 	for f := (fields{rest: wire}); d.next(&f); {
 		switch {
@@ -231,7 +230,7 @@ func (d *CommitDecoder) value(wire []byte) *pb.Value {
 	return &v.value
 }
 
-func (d *CommitDecoder) timestamp(wire []byte, stamp *timestamppb.Timestamp) {
+func (d *commitDecoder) timestamp(wire []byte, stamp *timestamppb.Timestamp) {
 	for f := (fields{rest: wire}); d.next(&f); {
 		switch f.tag {
 		case tagSeconds:

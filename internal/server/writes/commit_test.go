@@ -34,7 +34,7 @@ func FuzzCommit(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, wire []byte) {
 		var got, want pb.CommitRequest
-		decoder := NewCommitDecoder()
+		decoder := newCommitDecoder()
 		defer decoder.Release()
 		gotErr, wantErr := decoder.Commit(wire, &got), proto.Unmarshal(wire, &want)
 		if (gotErr == nil) != (wantErr == nil) || gotErr == nil && !proto.Equal(&got, &want) {

@@ -5,16 +5,9 @@ import (
 	"unicode/utf8"
 
 	"cloud.google.com/go/bigtable/apiv2/bigtablepb"
-	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// tag is a field's number and wire type.
-type tag uint64
-
 const (
-	bytesField  = tag(protowire.BytesType)
-	varintField = tag(protowire.VarintType)
-
 	tagTableName = 1<<3 | bytesField // in both requests
 	tagRowKey    = 2<<3 | bytesField
 	tagMutation  = 3<<3 | bytesField

@@ -7,6 +7,14 @@ import (
 	"github.com/stele/stele/internal/server/rpc"
 )
 
+// tag is a field's number and wire type.
+type tag uint64
+
+const (
+	bytesField  = tag(protowire.BytesType)
+	varintField = tag(protowire.VarintType)
+)
+
 // walker keeps the first error of a request, and finds no field after it.
 type walker struct{ err error }
 

@@ -1,6 +1,6 @@
 // Package writes decodes Bigtable's two write requests and Datastore's Commit
-// without allocating for each cell or value. The protobuf library takes longer over a bulk write
-// than the engine does.
+// without allocating for each cell or value. The protobuf library takes longer over
+// a bulk write than the engine does.
 package writes
 
 import (
@@ -32,7 +32,7 @@ func MutateRows(serve func(context.Context, *bigtablepb.MutateRowsRequest, func(
 
 // Commit is [rpc.Unary] for a function that keeps no part of its request.
 func Commit(serve func(context.Context, *datastorepb.CommitRequest) (*datastorepb.CommitResponse, error)) rpc.Handler {
-	return unary(NewCommitDecoder, (*CommitDecoder).Commit, serve)
+	return unary(newCommitDecoder, (*commitDecoder).Commit, serve)
 }
 
 func unary[M any, Req rpc.Message[M], Resp proto.Message, D interface{ Release() }](
