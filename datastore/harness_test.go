@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/stele/stele/datastore"
+	"github.com/stele/stele/datastore/internal/testvalue"
 	"github.com/stele/stele/internal/vfs/simdisk"
 	"github.com/stele/stele/lsm"
 )
@@ -128,22 +129,9 @@ func parse[M any, P interface {
 	return message
 }
 
-// key takes kinds, each followed by an id or a name, which the last may lack.
-func key(path ...any) *pb.Key {
-	k := &pb.Key{PartitionId: &pb.PartitionId{ProjectId: project}}
-	for i := 0; i < len(path); i += 2 {
-		element := &pb.Key_PathElement{Kind: path[i].(string)}
-		if k.Path = append(k.Path, element); i+1 == len(path) {
-			break
-		}
-		if name, isName := path[i+1].(string); isName {
-			element.IdType = &pb.Key_PathElement_Name{Name: name}
-		} else {
-			element.IdType = &pb.Key_PathElement_Id{Id: valueOf(path[i+1]).GetIntegerValue()}
-		}
-	}
-	return k
-}
+func key(path ...any) *pb.Key { return testvalue.Key(project, "", path...) }
+
+var valueOf = testvalue.Of
 
 type properties = map[string]*pb.Value
 
@@ -154,38 +142,6 @@ func props(pairs ...any) properties {
 		p[pairs[i].(string)] = valueOf(pairs[i+1])
 	}
 	return p
-}
-
-func valueOf(content any) *pb.Value {
-	switch v := content.(type) {
-	case *pb.Value:
-		return v
-	case nil:
-		return &pb.Value{ValueType: &pb.Value_NullValue{}}
-	case int:
-		return valueOf(int64(v))
-	case int64:
-		return &pb.Value{ValueType: &pb.Value_IntegerValue{IntegerValue: v}}
-	case float64:
-		return &pb.Value{ValueType: &pb.Value_DoubleValue{DoubleValue: v}}
-	case bool:
-		return &pb.Value{ValueType: &pb.Value_BooleanValue{BooleanValue: v}}
-	case string:
-		return &pb.Value{ValueType: &pb.Value_StringValue{StringValue: v}}
-	case []byte:
-		return &pb.Value{ValueType: &pb.Value_BlobValue{BlobValue: v}}
-	case *pb.Key:
-		return &pb.Value{ValueType: &pb.Value_KeyValue{KeyValue: v}}
-	case properties:
-		return &pb.Value{ValueType: &pb.Value_EntityValue{EntityValue: &pb.Entity{Properties: v}}}
-	case []any:
-		array := &pb.ArrayValue{}
-		for _, element := range v {
-			array.Values = append(array.Values, valueOf(element))
-		}
-		return &pb.Value{ValueType: &pb.Value_ArrayValue{ArrayValue: array}}
-	}
-	panic(fmt.Sprintf("no value for %T", content))
 }
 
 func excluded(content any) *pb.Value {

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/stele/stele/datastore"
+	"github.com/stele/stele/datastore/internal/testvalue"
 	"github.com/stele/stele/lsm"
 )
 
@@ -143,52 +144,11 @@ func remove(key *pb.Key) *pb.Mutation {
 	return &pb.Mutation{Operation: &pb.Mutation_Delete{Delete: key}}
 }
 
-// keyOf takes kinds, each followed by an int or a string.
-func keyOf(namespace string, path ...any) *pb.Key {
-	key := &pb.Key{PartitionId: &pb.PartitionId{ProjectId: project, NamespaceId: namespace}}
-	for ; len(path) > 0; path = path[2:] {
-		element := &pb.Key_PathElement{Kind: path[0].(string)}
-		if id, isID := path[1].(int); isID {
-			element.IdType = &pb.Key_PathElement_Id{Id: int64(id)}
-		} else {
-			element.IdType = &pb.Key_PathElement_Name{Name: path[1].(string)}
-		}
-		key.Path = append(key.Path, element)
-	}
-	return key
-}
+func keyOf(namespace string, path ...any) *pb.Key { return testvalue.Key(project, namespace, path...) }
 
-func value(v any) *pb.Value {
-	switch v := v.(type) {
-	case nil:
-		return &pb.Value{ValueType: &pb.Value_NullValue{}}
-	case int:
-		return &pb.Value{ValueType: &pb.Value_IntegerValue{IntegerValue: int64(v)}}
-	case bool:
-		return &pb.Value{ValueType: &pb.Value_BooleanValue{BooleanValue: v}}
-	case float64:
-		return &pb.Value{ValueType: &pb.Value_DoubleValue{DoubleValue: v}}
-	case string:
-		return &pb.Value{ValueType: &pb.Value_StringValue{StringValue: v}}
-	case []byte:
-		return &pb.Value{ValueType: &pb.Value_BlobValue{BlobValue: v}}
-	case *pb.Key:
-		return &pb.Value{ValueType: &pb.Value_KeyValue{KeyValue: v}}
-	case properties:
-		return &pb.Value{ValueType: &pb.Value_EntityValue{EntityValue: &pb.Entity{Properties: v}}}
-	case []*pb.Value:
-		return &pb.Value{ValueType: &pb.Value_ArrayValue{ArrayValue: &pb.ArrayValue{Values: v}}}
-	}
-	panic(fmt.Sprintf("no value for %T", v))
-}
+var value = testvalue.Of
 
-func array(elements ...any) *pb.Value {
-	var values []*pb.Value
-	for _, element := range elements {
-		values = append(values, value(element))
-	}
-	return value(values)
-}
+func array(elements ...any) *pb.Value { return value(elements) }
 
 func spellKey(key *pb.Key) string {
 	var parts []string
