@@ -104,7 +104,7 @@ func (e Edit) selectEntities(spec *Spec, parse func(string) (*pb.Query, error)) 
 	text := e.Query
 	if e.Verb != Delete {
 		if text = "SELECT * FROM K"; e.Where != "" {
-			text = "SELECT * FROM `" + strings.NewReplacer("`", "``", `\`, `\\`).Replace(e.Kind) + "` WHERE\n" + e.Where
+			text = fmt.Sprintf("SELECT * FROM %s WHERE\n%s", gql.AppendName(nil, e.Kind), e.Where)
 		}
 	}
 	q, err := parse(text)

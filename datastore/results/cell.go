@@ -9,9 +9,12 @@ import (
 	"unicode/utf8"
 
 	pb "cloud.google.com/go/datastore/apiv1/datastorepb"
+
+	"github.com/stele/stele/datastore/internal/entity"
+	"github.com/stele/stele/datastore/internal/gql"
 )
 
-const keyColumn = "__key__"
+const keyColumn = entity.KeyProperty
 
 // columns are the names that rows have had, in a lasting order.
 type columns struct {
@@ -47,7 +50,7 @@ func (c *columns) lacking(e *pb.Entity) (names []string) {
 // appendCell appends a column of a row, or nothing if the row lacks it.
 func appendCell(dst []byte, e *pb.Entity, column string) []byte {
 	if column == keyColumn {
-		return appendKey(dst, e.GetKey())
+		return gql.AppendKey(dst, e.GetKey())
 	}
 	value := e.Properties[column]
 	if text, isText := value.GetValueType().(*pb.Value_StringValue); isText {
@@ -74,7 +77,7 @@ func appendValue(dst []byte, value *pb.Value) []byte {
 	case *pb.Value_BlobValue:
 		return base64.StdEncoding.AppendEncode(dst, v.BlobValue)
 	case *pb.Value_KeyValue:
-		return appendKey(dst, v.KeyValue)
+		return gql.AppendKey(dst, v.KeyValue)
 	case *pb.Value_GeoPointValue:
 		dst = appendDouble(append(dst, '('), v.GeoPointValue.GetLatitude())
 		return append(appendDouble(append(dst, ", "...), v.GeoPointValue.GetLongitude()), ')')
@@ -107,47 +110,6 @@ func appendDouble(dst []byte, f float64) []byte {
 		return strconv.AppendFloat(dst, f, 'f', 1, 64)
 	}
 	return strconv.AppendFloat(dst, f, 'g', -1, 64)
-}
-
-// appendKey spells a key's path as GQL does.
-func appendKey(dst []byte, key *pb.Key) []byte {
-	dst = append(dst, "KEY("...)
-	if namespace := key.GetPartitionId().GetNamespaceId(); namespace != "" {
-		dst = append(appendQuoted(append(dst, "NAMESPACE("...), namespace, '\''), "), "...)
-	}
-	for i, element := range key.GetPath() {
-		if dst = separate(dst, i); isWord(element.Kind) {
-			dst = append(dst, element.Kind...)
-		} else {
-			dst = appendQuoted(dst, element.Kind, '`')
-		}
-		if dst = append(dst, ", "...); element.GetName() != "" {
-			dst = appendQuoted(dst, element.GetName(), '\'')
-		} else {
-			dst = strconv.AppendInt(dst, element.GetId(), 10)
-		}
-	}
-	return append(dst, ')')
-}
-
-func isWord(s string) bool {
-	for i, c := range []byte(s) {
-		if c != '_' && (c|0x20 < 'a' || c|0x20 > 'z') && (i == 0 || c < '0' || c > '9') {
-			return false
-		}
-	}
-	return true
-}
-
-func appendQuoted(dst []byte, s string, quote byte) []byte {
-	dst = append(dst, quote)
-	for _, c := range []byte(s) {
-		if c == quote || c == '\\' {
-			dst = append(dst, c)
-		}
-		dst = append(dst, c)
-	}
-	return append(dst, quote)
 }
 
 // Printable returns text with Go's escapes in place of all that could move a
