@@ -3,6 +3,7 @@
 package transfer
 
 import (
+	"cmp"
 	"compress/gzip"
 	"context"
 	"crypto/sha256"
@@ -214,7 +215,7 @@ func (s *Source) surveyExport(ctx context.Context, folder fs.FS, export *managed
 func (s *Source) surveyText(ctx context.Context, name string, data *io.SectionReader) error {
 	kinds, namespaces := s.opts.Filter.Kinds, s.opts.Filter.Namespaces
 	if len(kinds) == 1 && len(namespaces) <= 1 {
-		s.opts.Text.Kind, s.opts.Text.Namespace = kinds[0], append(namespaces, "")[0]
+		s.opts.Text.Kind, s.opts.Text.Namespace = kinds[0], cmp.Or(namespaces...)
 	}
 	file, err := text.Open(ctx, name, data, s.opts.Text, func(done int64) { s.opts.Progress.report("checking", 0, done, data.Size()) })
 	if s.records = file; err != nil {
@@ -255,6 +256,9 @@ func (s *Source) check(ctx context.Context) error {
 	err := s.each(ctx, "checking", datastore.Database(anywhere), func(e *pb.Entity) (err error) {
 		if err := anywhere.CheckKey(e.Key, entity.MayBeIncomplete); err != nil {
 			return plainly(err)
+		}
+		if e.Key.Path[len(e.Key.Path)-1].Kind == datastore.TaskKind {
+			return fmt.Errorf("kind %s enqueues tasks, which only a commit can do, not an import", datastore.TaskKind)
 		}
 		count, s.keyless = count+1, s.keyless || entity.IsIncomplete(e.Key)
 		if row, err = encoder.AppendRow(row[:0], e.Key, e.Properties); err != nil || len(row) < index.MaxEntries {

@@ -389,6 +389,15 @@ func TestARecordThatWouldBeRefusedStopsTheImportBeforeItWrites(t *testing.T) {
 	})
 }
 
+func TestATaskStopsTheImportBeforeItWrites(t *testing.T) {
+	line := func(kind string) string { return `{"key":{"path":[{"kind":"` + kind + `"}]}}` + "\n" }
+	f := open(t, false)
+	_, err := f.load(home, f.file(strings.Repeat(line("K"), 9000)+line(datastore.TaskKind)), transfer.Options{})
+	if written := len(f.entities(home, datastore.Filter{})); err == nil || !strings.Contains(err.Error(), "in:9001: kind _SteleTask") || written > 0 {
+		t.Errorf("got %v, after writing %d entities", err, written)
+	}
+}
+
 func Example() {
 	ctx, db := context.Background(), must(lsm.Open("", lsm.Options{InMemory: true, Kinds: datastore.Kinds()}))
 	defer db.Close()
