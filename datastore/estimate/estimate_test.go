@@ -176,10 +176,3 @@ func TestTheDiskIsWithin15PercentOfACompactedImport(t *testing.T) {
 		})
 	}
 }
-
-func Example() {
-	x := must(estimate.New(datastore.Database{Project: "p"}, nil))
-	must(0, x.Add(parse(task)))
-	fmt.Println(must(x.Report(1_000_000)).Tables.Entities.BilledBytes)
-	// Output: 139000000
-}

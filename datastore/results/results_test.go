@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -56,20 +55,20 @@ func output(q results.Query, format results.Format, gql string) string {
 	return out.String()
 }
 
-func Example() {
+func TestATableCutsLongCellsAndLeavesMissingOnesEmpty(t *testing.T) {
 	q, store, release := open()
 	defer release()
 	put(store, "kind: 'Task' id: 1", "title", "string_value: 'Water the plants in the hall'", "hours", "double_value: 2")
 	put(store, "kind: 'Task' name: 'b'", "tags", "array_value {values {string_value: 'a'} values {null_value: 0}}")
 
-	q.GQL, q.Format, q.Width = "SELECT * FROM Task", results.Table, 17
-	if _, err := q.Write(context.Background(), os.Stdout); err != nil {
-		log.Fatal(err)
+	q.Width = 17
+	const want = `__key__         hours  title              tags
+KEY(Task, 1)    2.0    Water the plants…
+KEY(Task, 'b')                            ["a", NULL]
+`
+	if got := output(q, results.Table, "SELECT * FROM Task"); got != want {
+		t.Errorf("got\n%swant\n%s", got, want)
 	}
-	// Output:
-	// __key__         hours  title              tags
-	// KEY(Task, 1)    2.0    Water the plants…
-	// KEY(Task, 'b')                            ["a", NULL]
 }
 
 func TestUsersTextStaysText(t *testing.T) {

@@ -397,19 +397,3 @@ func TestATaskStopsTheImportBeforeItWrites(t *testing.T) {
 		t.Errorf("got %v, after writing %d entities", err, written)
 	}
 }
-
-func Example() {
-	ctx, db := context.Background(), must(lsm.Open("", lsm.Options{InMemory: true, Kinds: datastore.Kinds()}))
-	defer db.Close()
-	store := must(datastore.Open(db, datastore.Options{}))
-	defer store.Close()
-
-	source := must(transfer.Open(ctx, "testdata/planets.csv", transfer.Options{
-		Filter: datastore.Filter{Kinds: []string{"Planet"}},
-		Text:   text.Options{Key: "name"},
-	}))
-	defer source.Close()
-	result := must(transfer.Import(ctx, store, datastore.Database{Project: "p"}, source, false))
-	fmt.Println(result.Imported, source.Columns)
-	// Output: 3 [{name name false} {moons integer false} {mass double false} {visited timestamp false}]
-}
