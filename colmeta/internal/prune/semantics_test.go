@@ -376,3 +376,63 @@ func TestExplanations(t *testing.T) {
 		t.Errorf("terms %v pruned %v because of %v", terms, e.Pruned, e.Why)
 	}
 }
+
+func TestQualifiedNames(t *testing.T) {
+	tableOf(bigint, ints(1, 1), ints(9, 9)).with(under("l", element), bigint, ints(5, 5), ints(5, 5)).check(t, `
+		K. len(list_filter(l, x -> x > events.x)) > 0
+		.K len(list_filter(l, x -> events.x = 9)) > 0`)
+	// DuckDB takes the column if the query names its table, and otherwise the field.
+	tableOf(bigint, ints(1, 1)).with(stats.Fields("y"), bigint, ints(3, 3)).
+		with(stats.Fields("events", "x"), bigint, ints(2, 2)).with(stats.Fields("events", "z"), bigint, ints(4, 4)).
+		with(under("l", element, stats.Step{Name: "y"}), bigint, ints(5, 5)).check(t, `
+		K events.x = 1
+		K events.x = 2
+		. events.y = 4
+		. events.z = 3
+		K len(list_filter(l, events -> events.y = 3)) > 0
+		K len(list_filter(l, events -> events.y = 5)) > 0`)
+	tableOf(bigint, ints(1, 1)).
+		with(under("events", stats.Step{Kind: stats.MapKey}), varchar, texts("x", "x")).
+		with(under("events", stats.Step{Kind: stats.MapValue}), bigint, ints(2, 2)).check(t, `
+		K events.x = 1
+		K events.x = 2`)
+}
+
+func TestInfinityIsTheSameInEveryType(t *testing.T) {
+	only := func(n int64) stats.Stats {
+		s := ints(n, n)
+		s.Dictionary = []stats.Value{stats.IntValue(n)}
+		return s
+	}
+	nanos := stats.Type{Kind: stats.Timestamp, Unit: stats.Nanos}
+	tableOf(date, only(math.MaxInt32), only(-math.MaxInt32), only(0)).
+		with(stats.Fields("us"), timestamp, only(math.MaxInt64), only(-math.MaxInt64), only(1e12)).
+		with(stats.Fields("ns"), nanos, only(math.MaxInt64), only(-math.MaxInt64), only(1e18)).check(t, `
+		KK. x = us
+		KK. x = us::DATE
+		KK. x = ns
+		KK. us = ns
+		K.. ns::DATE >= '9999-12-31'
+		.K. ns::DATE < '1000-01-01'
+		KK. year(ns) IS NULL
+		K.. x > '9999-12-31'`)
+}
+
+func TestCastsOfTypesWithoutOrder(t *testing.T) {
+	tableOf(stats.Type{Name: "INTERVAL"}, stats.Stats{Nulls: stats.CountOf(0)}).check(t, `
+		. x IS NULL
+		K TRY_CAST(x AS INT[]) IS NULL`)
+}
+
+// Each of these takes many minutes if a step goes over all the text before it.
+func TestLongPredicatesTakeLinearTime(t *testing.T) {
+	tb := tableOf(varchar, texts("a", "b"))
+	for _, where := range []string{
+		"x = 'c' COLLATE " + strings.Repeat("nocase.", 1e6) + "de",
+		"/*" + strings.Repeat("é", 4e6) + "*/" + strings.Repeat("TRY_CAST('c' AS INT) IS NULL OR ", 1e5) + "true",
+	} {
+		if kept := tb.plan(t, where); kept != "K" {
+			t.Errorf("%.40s: kept %s", where, kept)
+		}
+	}
+}

@@ -1,6 +1,9 @@
 package sql
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // Parse returns the expression in source, or nil if source holds only spaces and comments.
 // Its error is an *Error.
@@ -219,18 +222,23 @@ func (p *parser) infix(left *Expr, at level) *Expr {
 		p.expect("zone")
 		return p.node(Call, "timezone", start, p.expr(at+1), left)
 	case levelCollate:
-		name := p.name()
-		for p.accept(".") {
-			name = p.node(Name, name.Text+"."+p.name().Text, name.Start)
-		}
-		name.Kind = String
-		return p.node(Call, "collate", start, left, name)
+		return p.node(Call, "collate", start, left, p.collation())
 	}
 	if operator == "!" {
 		return p.node(Call, "factorial", start, left)
 	}
 	function, negate := operatorFunction(operator)
 	return p.negated(negate, p.node(Call, function, start, left, p.expr(at+1)))
+}
+
+// collation parses a name such as de.NOCASE into a string.
+func (p *parser) collation() *Expr {
+	start := p.here()
+	parts := []string{p.name().Text}
+	for p.accept(".") {
+		parts = append(parts, p.name().Text)
+	}
+	return p.node(String, strings.Join(parts, "."), start)
 }
 
 func operatorFunction(operator string) (function string, negate bool) {

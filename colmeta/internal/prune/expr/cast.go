@@ -2,6 +2,7 @@ package expr
 
 import (
 	"encoding/hex"
+	"errors"
 	"strconv"
 	"strings"
 
@@ -73,12 +74,16 @@ func typeNamed(name string, numbers []*sql.Expr) stats.Type {
 	return unknownType
 }
 
+// errTried keeps a failed TRY_CAST from working out its line and column, which takes a pass over the text.
+var errTried = errors.New("the cast may fail")
+
 func (b *Binder) explicitCast(tree *sql.Expr) *Expr {
 	e, to := b.bind(tree.Args[0]), typeNamed(tree.Text, tree.Args[1:])
 	if tree.Kind == sql.Cast {
 		return b.cast(e, to)
 	}
 	before := b.err
+	b.err = errTried
 	result := b.cast(e, to)
 	b.err = before
 	if e.Type.Kind == stats.String && to.Kind != stats.String {
@@ -113,12 +118,13 @@ func (b *Binder) convert(e *Expr, to stats.Type) *Expr {
 	switch {
 	case from.Kind == stats.Null:
 		return constant(to, span.OnlyNull)
+	case to == unknownType:
 	case from == to:
 		if e.orDate {
 			return e
 		}
 		return retyped(to, e)
-	case from.Kind == stats.String && to != unknownType:
+	case from.Kind == stats.String:
 		return b.fromText(e, to)
 	case !from.Ordered() || !to.Ordered():
 	case to.Kind == stats.String:

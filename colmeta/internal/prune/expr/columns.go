@@ -2,6 +2,7 @@ package expr
 
 import (
 	"fmt"
+	"math"
 	"strings"
 
 	"github.com/stele/stele/colmeta/internal/prune/span"
@@ -105,8 +106,13 @@ func (b *Binder) root(name string) *place {
 // stored returns the value of the leaf with an index.
 func stored(index int, t stats.Type) *Expr {
 	e := &Expr{Op: Column, Type: t, Column: index, Bare: true}
-	inNanoseconds := func(factor span.Int) *Expr {
-		e := scaled(t, e, factor)
+	// Dates and times store infinity as the greatest number that they can.
+	timed := func(infinity int64, m, inverse span.Map) *Expr {
+		open, toStored := span.Infinity(infinity)
+		return invertible(t, e, open.Then(m), inverse.Then(toStored))
+	}
+	inNanoseconds := func(infinity int64, factor span.Int) *Expr {
+		e := timed(infinity, span.Times(factor), span.Over(factor, span.Inward))
 		e.Column, e.Bare = index, true
 		return e
 	}
@@ -116,19 +122,19 @@ func stored(index int, t stats.Type) *Expr {
 	case !t.Ordered():
 		e.Type = unknownType
 	case t.Kind == stats.Date:
-		return inNanoseconds(span.IntOf(span.Day))
+		return inNanoseconds(math.MaxInt32, span.IntOf(span.Day))
 	case t.Unit == stats.Nanos:
 		// DuckDB reads some of these in microseconds, and casts others, rounding either way.
 		step := span.IntOf(span.Microsecond)
 		inward := span.Snap(step, span.Inward)
-		return invertible(t, e, span.Snap(step, span.Outward), func(r span.Range) (span.Range, bool) {
+		return timed(math.MaxInt64, span.Snap(step, span.Outward), func(r span.Range) (span.Range, bool) {
 			r, ok := inward(r)
 			return span.Range{Lo: r.Lo.Step(1 - span.Microsecond), Hi: r.Hi.Step(span.Microsecond - 1)}, ok
 		})
 	case t.Unit != 0:
 		factor := span.Pow10(int(stats.Nanos - t.Unit))
 		t.Unit = stats.Micros
-		return inNanoseconds(factor)
+		return inNanoseconds(math.MaxInt64, factor)
 	case t.Kind == stats.Float:
 		e.Type.Bits = max(t.Bits, 32)
 	}
@@ -190,14 +196,31 @@ func (b *Binder) isFree(tree *sql.Expr) bool {
 
 func (b *Binder) qualified(tree *sql.Expr) *Expr {
 	owner := tree.Args[0]
-	if owner.Kind == sql.Name && schema.Fold(owner.Text) == schema.Fold(b.table) &&
-		(b.isFree(owner) || b.root(tree.Text) != nil && b.root(owner.Text).child(stats.Field, tree.Text) == nil) {
-		return b.identifier(tree.Text)
+	if owner.Kind == sql.Name && schema.Fold(owner.Text) == schema.Fold(b.table) {
+		switch column := b.root(tree.Text); {
+		case column == nil && b.isFree(owner):
+			return b.identifier(tree.Text)
+		case column == nil:
+		case b.mayHaveMember(owner.Text, tree.Text):
+			// DuckDB takes the column if the reader's query gives the table this name, and otherwise the member.
+			b.name(column)
+			b.name(b.root(owner.Text))
+			return unknown()
+		default:
+			return b.valueAt(column, nil)
+		}
 	}
 	if b.isFree(owner) && b.root(owner.Text+"."+tree.Text) != nil {
 		return b.fail("unknown column %s; did you mean %s?", sql.QuoteName(owner.Text), sql.QuoteName(owner.Text+"."+tree.Text))
 	}
 	return b.field(b.path(owner), tree.Text)
+}
+
+// mayHaveMember reports whether owner.member can also be read with owner as a parameter or a column.
+func (b *Binder) mayHaveMember(owner, member string) bool {
+	p := b.root(owner)
+	isDocument := p != nil && len(p.leaves[0].Path) == 1 && p.leaves[0].Type.Name != ""
+	return b.lambdas[schema.Fold(owner)] != nil || isDocument || p.child(stats.Field, member) != nil || p.child(stats.MapKey, "") != nil
 }
 
 func (b *Binder) field(owner *Expr, name string) *Expr {

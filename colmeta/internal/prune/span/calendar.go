@@ -1,6 +1,7 @@
 package span
 
 import (
+	"math"
 	"strings"
 	"time"
 
@@ -43,6 +44,31 @@ func Finite(r Range) (Range, bool) {
 	_, loOK := r.Lo.Time()
 	_, hiOK := r.Hi.Time()
 	return r, loOK && hiOK
+}
+
+// Infinity returns the Map that leaves an end open where it reaches the stored infinity or its
+// negation, and the inverse. Each type has its own number for them, yet they are equal.
+func Infinity(stored int64) (m, inverse Map) {
+	last, first := IntOf(stored), IntOf(-stored)
+	m = func(r Range) (Range, bool) {
+		if !first.Less(r.Lo.N) {
+			r.Lo = Bottom
+		}
+		if !r.Hi.N.Less(last) {
+			r.Hi = Top
+		}
+		return r, true
+	}
+	inverse = func(r Range) (Range, bool) {
+		if last.Less(r.Lo.N) {
+			r.Lo.N = last
+		}
+		if r.Hi.N.Less(first) {
+			r.Hi.N = first
+		}
+		return r, true
+	}
+	return m, inverse
 }
 
 // Unit is a part of a date or time, or a unit to truncate it to.
@@ -331,7 +357,7 @@ func FormatTime(v Value, t stats.Type) string {
 	r, _ := Times(unit)(Point(v))
 	when, ok := r.Lo.Time()
 	switch {
-	case ok && (t.Kind != stats.Time || between(0, Day-1).Encloses(r)):
+	case ok && v.N.abs() != IntOf(math.MaxInt64) && (t.Kind != stats.Time || between(0, Day-1).Encloses(r)):
 		return when.Format(layout)
 	case v.N.negative():
 		return "-infinity"
