@@ -128,9 +128,14 @@ func (c *Client) Explain(ctx context.Context, q colmeta.Query) (colmeta.Explanat
 // list yields the items of a streamed answer. It posts the query, or without one gets path.
 func list[Item any](ctx context.Context, c *Client, path string, q *query, decode func(listed) (Item, error)) iter.Seq2[Item, error] {
 	return func(yield func(Item, error) bool) {
+		var none Item
 		var body io.Reader
 		if q != nil {
-			encoded, _ := json.Marshal(q) // at worst a year past 9999 leaves it empty, which the server refuses
+			encoded, err := json.Marshal(q)
+			if err != nil {
+				yield(none, err)
+				return
+			}
 			body = bytes.NewReader(encoded)
 		}
 		err := c.send(ctx, path, body, func(answer io.Reader) error {
@@ -140,7 +145,6 @@ func list[Item any](ctx context.Context, c *Client, path string, q *query, decod
 			})
 		})
 		if err != nil {
-			var none Item
 			yield(none, err)
 		}
 	}

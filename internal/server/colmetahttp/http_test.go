@@ -12,6 +12,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stele/stele/colmeta"
 	"github.com/stele/stele/colmeta/stats"
@@ -192,6 +193,24 @@ func TestAnyTableNameReachesTheServer(t *testing.T) {
 		if table, err := client.Describe(name, colmeta.At{}); err != nil || table.Name != name {
 			t.Errorf("%q: got %+v, %v", name, table, err)
 		}
+	}
+}
+
+func TestAQueryIsSentAsItIsMeant(t *testing.T) {
+	routes := newRoutes(t)
+	ask(routes, "/t/commit", twoFiles)
+	server := httptest.NewServer(routes)
+	defer server.Close()
+	var errs []error
+	beyondJSON := colmeta.Query{Table: "t", Where: "false", Now: time.Date(10000, 1, 1, 0, 0, 0, 0, time.UTC)}
+	for _, err := range NewClient(t.Context(), server.Listener.Addr().String()).Plan(t.Context(), beyondJSON) {
+		errs = append(errs, err)
+	}
+	if len(errs) != 1 || errs[0] == nil {
+		t.Errorf("a query that cannot be sent gave %v", errs)
+	}
+	if zone := encodeQuery(colmeta.Query{Zone: time.Local}).Zone; zone != "" {
+		t.Errorf("the client's own zone is sent as %q", zone)
 	}
 }
 

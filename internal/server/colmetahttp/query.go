@@ -75,7 +75,7 @@ type keys struct {
 
 func encodeQuery(q colmeta.Query) query {
 	encoded := query{Where: q.Where, moment: moment(q.At), Select: q.Select, Grouped: q.Grouped, Now: q.Now}
-	if q.Zone != nil {
+	if q.Zone != nil && q.Zone != time.Local { // the server's "Local" may be another zone, and without one it allows for all
 		encoded.Zone = q.Zone.String()
 	}
 	for _, j := range q.Joins {
