@@ -25,6 +25,8 @@ type Entrant struct {
 	Pid int
 	// Owes makes that wait part of the entrant's time.
 	Owes bool
+	// Before, unless it is nil, runs ahead of each round and is not timed.
+	Before func(context.Context) error
 }
 
 // Plan is how entrants are timed.
@@ -54,6 +56,11 @@ func Interleave(ctx context.Context, plan Plan, entrants ...Entrant) ([]Rates, e
 }
 
 func measure(ctx context.Context, plan Plan, entrant Entrant) (rate float64, err error) {
+	if entrant.Before != nil {
+		if err := entrant.Before(ctx); err != nil {
+			return 0, err
+		}
+	}
 	var total atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
 	start := time.Now()
