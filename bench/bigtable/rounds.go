@@ -2,51 +2,58 @@ package main
 
 import (
 	"context"
-	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/stele/stele/bench/internal/timing"
 )
 
 // entrant is a call on a server.
 type entrant struct {
 	server *server
-	call   call
+	call   timing.Call
 }
 
-// samples has one for each round.
-type samples []sample
+// result is an entrant's rounds, and what its calls cost the server.
+type result struct {
+	rates timing.Rates
+	rows  atomic.Int64
+	busy  time.Duration
+}
 
-// interleave times the entrants in turn. Each round starts with another, so
-// that none always follows the same one.
-func interleave(ctx context.Context, c config, entrants []entrant) ([]samples, error) {
-	results := make([]samples, len(entrants))
-	for round := range c.rounds {
-		for turn := range entrants {
-			i := (round + turn) % len(entrants)
-			sample, err := measure(ctx, entrants[i].server, entrants[i].call, c.duration)
-			if err != nil {
-				return nil, err
-			}
-			results[i] = append(results[i], sample)
+// interleave times each entrant until its server falls idle, so that none leaves
+// its flushes and compactions to the next.
+func interleave(ctx context.Context, c config, entrants []entrant) ([]*result, error) {
+	results, timed := make([]*result, len(entrants)), make([]timing.Entrant, len(entrants))
+	charge := func() {} // to the entrant that ran last, since two may share a server
+	for i, e := range entrants {
+		r, pid := &result{}, e.server.process.Pid
+		results[i], timed[i] = r, timing.Entrant{
+			Name: e.server.name, Pid: pid, Owes: true,
+			Before: func(context.Context) error {
+				charge()
+				start := timing.CPU(pid)
+				charge = func() { r.busy += timing.CPU(pid) - start }
+				return nil
+			},
+			Call: func(ctx context.Context, caller int) (int, error) {
+				rows, err := e.call(ctx, caller)
+				r.rows.Add(int64(rows))
+				return rows, err
+			},
 		}
 	}
-	return results, nil
-}
-
-func (s samples) median(figure func(round int) float64) float64 {
-	figures := make([]float64, len(s))
-	for round := range s {
-		figures[round] = figure(round)
+	rates, err := timing.Interleave(ctx, timing.Plan{Callers: callers, Rounds: c.rounds, Duration: c.duration}, timed...)
+	charge()
+	for i := range rates {
+		results[i].rates = rates[i]
 	}
-	slices.Sort(figures)
-	return (figures[(len(s)-1)/2] + figures[len(s)/2]) / 2
+	return results, err
 }
 
-func (s samples) thousands() float64 {
-	return s.median(func(round int) float64 { return s[round].rate / 1000 })
-}
+func (r *result) thousands() float64 { return r.rates.Median() / 1000 }
 
-func (s samples) cpu() float64 { return s.median(func(round int) float64 { return s[round].cpu }) }
+// cpu is the server's microseconds a row, over all rounds.
+func (r *result) cpu() float64 { return float64(r.busy.Microseconds()) / float64(r.rows.Load()) }
 
-// over compares rates within each round, which cancels the machine's drift.
-func (s samples) over(peer samples) float64 {
-	return s.median(func(round int) float64 { return s[round].rate / peer[round].rate })
-}
+func (r *result) over(peer *result) float64 { return r.rates.Over(peer.rates) }

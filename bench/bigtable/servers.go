@@ -15,8 +15,8 @@ import (
 
 	"cloud.google.com/go/bigtable"
 	"cloud.google.com/go/bigtable/bttest"
-	"golang.org/x/sys/unix"
 
+	"github.com/stele/stele/bench/internal/timing"
 	"github.com/stele/stele/internal/daemon"
 )
 
@@ -108,25 +108,4 @@ func (s *server) connect(ctx context.Context) (err error) {
 
 func (s *server) stop() { _ = s.process.Stop(syscall.SIGKILL) } // its data is thrown away
 
-// cpu returns the processor time that the server has used.
-func (s *server) cpu() time.Duration {
-	// This is how clock_getcpuclockid(3) names another process's clock.
-	const schedClock = 2
-	var now unix.Timespec
-	_ = unix.ClockGettime(int32(^s.process.Pid<<3|schedClock), &now) // if it has died, the next call says so
-	return time.Duration(now.Nano())
-}
-
-// settle waits for the server's background work, and returns when it was last busy.
-func (s *server) settle() time.Time {
-	const step, calm = 5 * time.Millisecond, 40 * time.Millisecond
-	lastBusy := time.Now()
-	for used := s.cpu(); time.Since(lastBusy) < calm; {
-		time.Sleep(step)
-		before := used
-		if used = s.cpu(); used-before > step/5 {
-			lastBusy = time.Now()
-		}
-	}
-	return lastBusy
-}
+func (s *server) settle() { timing.Settle(s.process.Pid, time.Hour) }

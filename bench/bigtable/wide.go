@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/stele/stele"
+	"github.com/stele/stele/bench/internal/timing"
 )
 
 const wideTable = "wide"
@@ -113,7 +114,7 @@ func (w wideRead) fill(ctx context.Context, db *stele.DB, table string, n int) e
 	return group.Wait()
 }
 
-func (w wideRead) on(s *server, n int) call {
+func (w wideRead) on(s *server, n int) timing.Call {
 	table, key := s.client.Open(wideTable), w.rowKey(n)
 	return func(ctx context.Context, _ int) (int, error) {
 		filter, i := w.read(n)

@@ -6,11 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"sync/atomic"
-	"time"
 
 	"cloud.google.com/go/bigtable"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/stele/stele/bench/internal/timing"
 )
 
 const (
@@ -23,9 +23,6 @@ const (
 	writeSpace = 1 << 31
 )
 
-// call makes one call for one of the callers, and returns how many rows it moved.
-type call func(ctx context.Context, caller int) (rows int, err error)
-
 // workload is a row of the table, with its target as a multiple of a peer.
 type workload struct {
 	name, title string
@@ -33,7 +30,7 @@ type workload struct {
 	target      float64
 	// reads needs the loaded table. long needs long runs, to be free of their ends.
 	reads, long bool
-	on          func(s *server, rows int) call
+	on          func(s *server, rows int) timing.Call
 }
 
 var workloads = []workload{
@@ -51,7 +48,7 @@ func (w workload) pace(c config) config {
 	return c
 }
 
-func readRow(s *server, rows int) call {
+func readRow(s *server, rows int) timing.Call {
 	table := s.client.Open(readTable)
 	return func(ctx context.Context, _ int) (int, error) { return 1, readAndCheck(ctx, table, rand.IntN(rows)) }
 }
@@ -65,7 +62,7 @@ func readAndCheck(ctx context.Context, table *bigtable.Table, row int) error {
 }
 
 // scanShare gives each caller its sixteenth of the table.
-func scanShare(s *server, rows int) call {
+func scanShare(s *server, rows int) timing.Call {
 	table := s.client.Open(readTable)
 	return func(ctx context.Context, caller int) (int, error) {
 		first, end := caller*rows/callers, (caller+1)*rows/callers
@@ -73,7 +70,7 @@ func scanShare(s *server, rows int) call {
 	}
 }
 
-func scanLimited(s *server, rows int) call {
+func scanLimited(s *server, rows int) timing.Call {
 	table := s.client.Open(readTable)
 	return func(ctx context.Context, _ int) (int, error) {
 		first := rand.IntN(rows - scanLimit)
@@ -95,7 +92,7 @@ func scan(ctx context.Context, table *bigtable.Table, rows bigtable.RowRange, fi
 	return end - first, err
 }
 
-func writeRow(s *server, _ int) call {
+func writeRow(s *server, _ int) timing.Call {
 	table := s.client.Open(writeTable)
 	return func(ctx context.Context, _ int) (int, error) {
 		row := scatter(int(s.written.Add(1))-1, writeSpace)
@@ -103,7 +100,7 @@ func writeRow(s *server, _ int) call {
 	}
 }
 
-func writeBulk(s *server, _ int) call {
+func writeBulk(s *server, _ int) timing.Call {
 	table := s.client.Open(writeTable)
 	return func(ctx context.Context, _ int) (int, error) {
 		end := int(s.written.Add(bulkRows))
@@ -134,7 +131,7 @@ func load(ctx context.Context, s *server, rows int) error {
 		return err
 	}
 	s.settle()
-	_, err := measure(ctx, s, scanShare(s, rows), 0)
+	_, err := interleave(ctx, config{rounds: 1}, []entrant{{s, scanShare(s, rows)}})
 	return err
 }
 
@@ -147,33 +144,4 @@ func checkWrites(ctx context.Context, s *server) error {
 		}
 	}
 	return nil
-}
-
-// sample is one timed run.
-type sample struct {
-	rate float64 // rows a second
-	cpu  float64 // the server's microseconds a row
-}
-
-// measure has the callers repeat a call. The time runs until the server falls
-// idle, so that none leaves its flushes and compactions to the next.
-func measure(ctx context.Context, s *server, call call, duration time.Duration) (sample, error) {
-	var total atomic.Int64
-	group, ctx := errgroup.WithContext(ctx)
-	start, cpu := time.Now(), s.cpu()
-	for caller := range callers {
-		group.Go(func() error {
-			for {
-				rows, err := call(ctx, caller)
-				if total.Add(int64(rows)); err != nil || time.Since(start) >= duration {
-					return err
-				}
-			}
-		})
-	}
-	if err := group.Wait(); err != nil {
-		return sample{}, fmt.Errorf("%s: %w", s.name, err)
-	}
-	elapsed, rows := s.settle().Sub(start), float64(total.Load())
-	return sample{rate: rows / elapsed.Seconds(), cpu: float64((s.cpu() - cpu).Microseconds()) / rows}, nil
 }
