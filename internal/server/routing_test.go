@@ -177,6 +177,9 @@ func TestEverySampleRunsThroughAServerThatLacksItsData(t *testing.T) {
 			f := s.awayFrom(group)
 			f.t = t
 			must(t, try(f, strings.Replace(needs, anyToken, "admin:q", 1)))
+			if changes { // or stopping would wait for it
+				_, _ = f.call(everybody, entities+"Rollback", `{"projectId": "p", $TRANSACTION}`)
+			}
 		})
 	}
 	for method, samples := range calls {

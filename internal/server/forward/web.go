@@ -119,7 +119,7 @@ func (w patientWriter) Write(p []byte) (int, error) {
 	return w.ResponseWriter.Write(p)
 }
 
-// GetJSON decodes a peer's answer for a URL, on behalf of the caller of ctx. For 404 it returns NOT_FOUND.
+// GetJSON decodes a peer's answer for a URL, on behalf of the caller of ctx. An error has the answer's status.
 func GetJSON[T any](ctx context.Context, p *Peers, to Peer, page *url.URL) (answer T, err error) {
 	err = p.exchange(ctx, to, &http.Request{Method: http.MethodGet, URL: page, Header: http.Header{}}, func(resp *http.Response) error {
 		if resp.StatusCode != http.StatusOK {
