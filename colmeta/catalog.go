@@ -217,6 +217,15 @@ func (c *Catalog) Schema(table string, at At) (*stats.Schema, error) {
 	return s, nil
 }
 
+// Shape describes the tree that holds a table's statistics.
+func (c *Catalog) Shape(table string) (lsm.Shape, error) {
+	tree, err := c.tree(table)
+	if err != nil {
+		return lsm.Shape{}, err
+	}
+	return tree.Shape(), nil
+}
+
 // List yields every file of a table, also those without rows, in the order added.
 // A failure is its last step.
 func (c *Catalog) List(ctx context.Context, table string, at At) iter.Seq2[FileInfo, error] {

@@ -8,7 +8,6 @@ import (
 	"github.com/stele/stele/colmeta/internal/prune"
 	"github.com/stele/stele/colmeta/internal/store"
 	"github.com/stele/stele/colmeta/stats"
-	"github.com/stele/stele/lsm"
 )
 
 // Stretch is some neighbouring blocks, and how many of them a query keeps.
@@ -55,13 +54,4 @@ func (c *Catalog) Coverage(ctx context.Context, q Query, most int) (stretches []
 		})
 	})
 	return stretches, err
-}
-
-// Shape describes the tree that holds a table's statistics.
-func (c *Catalog) Shape(table string) (lsm.Shape, error) {
-	tree, err := c.tree(table)
-	if err != nil {
-		return lsm.Shape{}, err
-	}
-	return tree.Shape(), nil
 }

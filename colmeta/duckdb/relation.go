@@ -11,6 +11,7 @@ import (
 	"github.com/stele/stele/colmeta"
 	"github.com/stele/stele/colmeta/internal/hive"
 	"github.com/stele/stele/colmeta/internal/schema"
+	"github.com/stele/stele/colmeta/internal/sql"
 	"github.com/stele/stele/colmeta/stats"
 )
 
@@ -36,7 +37,7 @@ func Relation(table *stats.Schema, files []colmeta.Match) (string, error) {
 		} else if file.Group == 0 {
 			return "", errors.New("the files are not from a Grouped query")
 		}
-		groups[file.Group] = append(groups[file.Group], literal(pattern))
+		groups[file.Group] = append(groups[file.Group], sql.QuoteString(pattern))
 	}
 	before, after := reading(columns)
 	var reads []string
@@ -84,22 +85,20 @@ func reading(columns []column) (before, after string) {
 	})
 	after = "\n], union_by_name = true, hive_partitioning = false"
 	if partitioned {
-		after += ", filename = " + literal(pathColumn)
+		after += ", filename = " + sql.QuoteString(pathColumn)
 	}
 	return results + "\nFROM (" + nulls + "\nWHERE false UNION ALL BY NAME SELECT * FROM read_parquet([\n  ", after + "))"
 }
 
 // partitionValue is the text of the file's folder for key, or without such a folder the file's own column.
 func partitionValue(key, pathColumn string) string {
-	arguments := identifier(pathColumn) + ", " + literal(hive.Pattern(key))
+	arguments := identifier(pathColumn) + ", " + sql.QuoteString(hive.Pattern(key))
 	escaped := "regexp_extract(" + arguments + ", 1)"
 	return fmt.Sprintf("CASE WHEN NOT regexp_matches(%s) THEN %s WHEN NOT regexp_full_match(%s, %s) THEN url_decode(%s) END",
-		arguments, identifier(key), escaped, literal(hive.DefaultPartition+"|(?i:NULL)"), escaped)
+		arguments, identifier(key), escaped, sql.QuoteString(hive.DefaultPartition+"|(?i:NULL)"), escaped)
 }
 
 func identifier(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
-
-func literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
 
 // onlyMatching gives the glob that matches one file, as DuckDB takes every path for a glob.
 func onlyMatching(file string) (string, error) {
@@ -155,7 +154,7 @@ func branches(leaves []stats.Column, depth int) [][]stats.Column {
 		if depth >= len(leaf.Path) {
 			continue
 		}
-		step := stats.Step{Kind: leaf.Path[depth].Kind, Name: schema.Fold(leaf.Path[depth].Name)}
+		step := schema.FoldStep(leaf.Path[depth])
 		if _, ok := places[step]; !ok {
 			places[step], groups = len(groups), append(groups, nil)
 		}

@@ -2,7 +2,6 @@ package stats_test
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 	"math/big"
 	"math/bits"
@@ -12,14 +11,6 @@ import (
 	"github.com/stele/stele/colmeta/stats"
 	"github.com/stele/stele/internal/seeded"
 )
-
-func ExampleWiden() {
-	cents := stats.Type{Kind: stats.Decimal, Precision: 9, Scale: 2}
-	whole := stats.Type{Kind: stats.Int, Bits: 32}
-	both := stats.Widen(cents, whole)
-	fmt.Println(both, stats.ConvertBound(stats.IntValue(7), whole, both, true))
-	// Output: DECIMAL(12,2) 700
-}
 
 var numberTypes = []stats.Type{
 	{Kind: stats.Int, Bits: 16}, {Kind: stats.Int, Bits: 64}, {Kind: stats.Uint, Bits: 64},

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stele/stele/colmeta/internal/pack"
 	"github.com/stele/stele/colmeta/stats"
+	"github.com/stele/stele/lsm"
 )
 
 // Class is all that storage needs to know of a type: how its values become keys.
@@ -131,10 +132,8 @@ func Shorten(e *stats.Entry) {
 	}
 	if high := e.Max.Bytes(); len(high) > MaxBound {
 		e.Max = stats.Value{}
-		for i := MaxBound - 1; i >= 0 && !e.Max.Known(); i-- {
-			if high[i] != 0xff {
-				e.Max = stats.BytesValue(high[:i] + string([]byte{high[i] + 1}))
-			}
+		if end := lsm.PrefixEnd([]byte(high[:MaxBound])); end != nil {
+			e.Max = stats.BytesValue(string(end))
 		}
 	}
 }

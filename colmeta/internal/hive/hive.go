@@ -69,9 +69,9 @@ func (p Partition) Text() string {
 	return string(text)
 }
 
-// Typed gives the value in the type that it has on its own. As in DuckDB that is
+// typed gives the value in the type that it has on its own. As in DuckDB that is
 // text for anything escaped, and for a number such as 007 that a cast would change.
-func (p Partition) Typed() (stats.Type, stats.Value) {
+func (p Partition) typed() (stats.Type, stats.Value) {
 	if p.Null() {
 		return stats.Type{Kind: stats.Null}, stats.Value{}
 	}
@@ -109,7 +109,7 @@ type Kinds map[string]stats.Kind
 func (k Kinds) Learn(file string) {
 	for _, p := range Parse(file) {
 		key := schema.Fold(p.Key)
-		own, _ := p.Typed()
+		own, _ := p.typed()
 		if known, ok := k[key]; !ok || known == stats.Null {
 			k[key] = own.Kind
 		} else if own.Kind != known && own.Kind != stats.Null {
@@ -121,7 +121,7 @@ func (k Kinds) Learn(file string) {
 // Value gives a partition's column type and value, which is unknown for NULL.
 func (k Kinds) Value(p Partition) (stats.Type, stats.Value) {
 	column := TypeOf(k[schema.Fold(p.Key)])
-	if own, value := p.Typed(); own == column || own.Kind == stats.Null {
+	if own, value := p.typed(); own == column || own.Kind == stats.Null {
 		return column, value
 	}
 	return column, stats.BytesValue(p.Text())

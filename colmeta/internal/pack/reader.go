@@ -125,6 +125,3 @@ func (r *Reader) Flags(flags ...*bool) {
 		*flag = bits>>i&1 != 0
 	}
 }
-
-// AppendInt appends a signed varint.
-func AppendInt(dst []byte, v int64) []byte { return binary.AppendVarint(dst, v) }

@@ -1,7 +1,7 @@
 package pack
 
-// MaxString is the length of the longest string in a run.
-const MaxString = 1 << 14
+// maxString is the length of the longest string in a run.
+const maxString = 1 << 14
 
 // groupSize strings borrow their start and end from the first among them, which
 // borrows from the first of all. So any string is read in three steps.
@@ -19,7 +19,7 @@ type Strings struct {
 	letters               Flat
 }
 
-// AppendStrings appends at least one string, none longer than MaxString.
+// AppendStrings appends at least one string, none longer than maxString.
 func AppendStrings(dst []byte, all []string) []byte {
 	if list, places := distinctStrings(all); list != nil {
 		dst, all = AppendFlat(AppendUints(dst, len(list)), places), list
@@ -94,7 +94,7 @@ func (r *Reader) Strings(n int) (s Strings) {
 	s.first, s.alphabet = r.Bytes(), r.Bytes()
 	s.starts, s.lengths, s.ends = r.Flat(n), r.Flat(n), r.Flat(n)
 	s.groups = r.Flat((n + groupSize - 1) / groupSize)
-	s.letters = r.Flat(r.Count(n * MaxString))
+	s.letters = r.Flat(r.Count(n * maxString))
 	return s
 }
 
@@ -127,7 +127,7 @@ func (s *Strings) edit(dst []byte, from, i, letter int) []byte {
 	size := len(dst) - from
 	start := int(min(uint64(s.starts.At(i)), uint64(size)))
 	end := int(min(uint64(s.ends.At(i)), uint64(size-start)))
-	length := int(min(uint64(s.lengths.At(i)), MaxString))
+	length := int(min(uint64(s.lengths.At(i)), maxString))
 	oldEnd, newEnd := len(dst)-end, from+start+length
 	dst = append(dst, make([]byte, max(newEnd-oldEnd, 0))...)
 	copy(dst[newEnd:], dst[oldEnd:oldEnd+end])

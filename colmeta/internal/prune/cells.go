@@ -4,6 +4,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/stele/stele/colmeta/internal/pack"
 	"github.com/stele/stele/colmeta/internal/prune/span"
 	"github.com/stele/stele/colmeta/stats"
 )
@@ -49,7 +50,7 @@ func (t *rowTest) settle(e *Evaluator, live, open []uint64) {
 	if low > high {
 		return
 	}
-	if c.cover(low, high, count(live)) {
+	if c.cover(low, high, pack.Ones(live)) {
 		t.judge(e, c, 0, len(c.possible)-1)
 		for i := range len(c.possible) - 1 {
 			c.possible[i+1] += c.possible[i]

@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/stele/stele/colmeta/internal/pack"
 	"github.com/stele/stele/colmeta/internal/prune/span"
 	"github.com/stele/stele/colmeta/stats"
 )
@@ -60,12 +61,12 @@ func (p *Program) NewEvaluator() *Evaluator {
 // Narrow clears the bit in live of each of the source's blocks that cannot match.
 // Block b has bit b%64 of word b/64. After an error, live means nothing.
 func (e *Evaluator) Narrow(source Source, blocks int, live []uint64) error {
-	if live = live[:(blocks+63)/64]; blocks%64 != 0 {
+	if live = live[:pack.Words(blocks)]; blocks%64 != 0 {
 		live[blocks/64] &= 1<<(blocks%64) - 1
 	}
 	e.source, e.blocks, e.err = source, blocks, nil
 	e.thorough, e.unfinished = false, e.unfinished[:0]
-	left := count(live)
+	left := pack.Ones(live)
 	for i := 0; i < len(e.program.terms) && left > 0; i++ {
 		e.couldGoFurther = false
 		if left = e.apply(i, live, left); e.couldGoFurther {
@@ -97,7 +98,7 @@ func (e *Evaluator) apply(term int, live []uint64, before int) int {
 		}
 		e.borrowed--
 	}
-	after := count(live)
+	after := pack.Ones(live)
 	e.Pruned[term] += int64(before - after)
 	return after
 }
@@ -107,7 +108,7 @@ func (e *Evaluator) borrow() []uint64 {
 	if e.borrowed == len(e.bitmaps) {
 		e.bitmaps = append(e.bitmaps, nil)
 	}
-	words, bitmap := (e.blocks+63)/64, &e.bitmaps[e.borrowed]
+	words, bitmap := pack.Words(e.blocks), &e.bitmaps[e.borrowed]
 	*bitmap = slices.Grow((*bitmap)[:0], words)[:words]
 	e.borrowed++
 	return *bitmap
@@ -142,13 +143,6 @@ func (e *Evaluator) bloom(c column, v *stats.Vector, block int) (bloom *stats.Bl
 // boundsOf returns the range of a block's values.
 func boundsOf(v *stats.Vector, block int) span.Range {
 	return span.Range{Lo: span.Stored(v.MinAt(block), &v.Type, span.Bottom), Hi: span.Stored(v.MaxAt(block), &v.Type, span.Top)}
-}
-
-func count(live []uint64) (n int) {
-	for _, word := range live {
-		n += bits.OnesCount64(word)
-	}
-	return n
 }
 
 func isEmpty(live []uint64) bool {

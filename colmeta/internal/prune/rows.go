@@ -3,6 +3,7 @@ package prune
 import (
 	"slices"
 
+	"github.com/stele/stele/colmeta/internal/pack"
 	"github.com/stele/stele/colmeta/internal/prune/expr"
 	"github.com/stele/stele/colmeta/internal/prune/span"
 	"github.com/stele/stele/colmeta/stats"
@@ -47,7 +48,7 @@ func (p *planner) onRows(e *expr.Expr, want span.Truth) test {
 
 func (t *rowTest) narrow(e *Evaluator, live []uint64) {
 	open := e.borrow()
-	if copy(open, live); count(live) >= leastForCells && t.byCells() {
+	if copy(open, live); pack.Ones(live) >= leastForCells && t.byCells() {
 		t.settle(e, live, open)
 	}
 	for w := range open {

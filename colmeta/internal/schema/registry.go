@@ -172,19 +172,12 @@ type node struct {
 	renamed  bool
 }
 
-func folded(step stats.Step) stats.Step {
-	if step.Kind != stats.Field {
-		return stats.Step{Kind: step.Kind}
-	}
-	return stats.Step{Name: Fold(step.Name)}
-}
-
 // container tells structs, lists and maps apart.
 func container(step stats.Step) stats.StepKind { return min(step.Kind, stats.MapKey) }
 
 func (n *node) insert(path stats.Path) *node {
 	for _, step := range path {
-		key := folded(step)
+		key := FoldStep(step)
 		child := n.byStep[key]
 		if child == nil {
 			if n.byStep == nil {
@@ -205,7 +198,7 @@ func (n *node) find(path stats.Path) (found, clash *node) {
 		if len(n.columns) > 0 || len(n.children) > 0 && container(n.children[0].step) != container(step) {
 			return nil, n
 		}
-		if n = n.byStep[folded(step)]; n == nil {
+		if n = n.byStep[FoldStep(step)]; n == nil {
 			return nil, nil
 		}
 	}
@@ -250,26 +243,4 @@ func (n *node) allSources(dst []Source) []Source {
 		dst = child.allSources(dst)
 	}
 	return dst
-}
-
-// Absent returns the entry of a block whose file lacks the leaf.
-func (l *Leaf) Absent() stats.Entry {
-	if !l.Default.Known() {
-		return stats.Entry{MayNull: true, NoValue: true}
-	}
-	if !l.Type.Ordered() {
-		return stats.Entry{MayNull: len(l.Path) > 1}
-	}
-	return stats.Entry{Min: l.Default, Max: l.Default, MayNull: len(l.Path) > 1}
-}
-
-// Convert returns an entry of a source in the leaf's type.
-func (l *Leaf) Convert(e stats.Entry, from stats.Type) stats.Entry {
-	if from == l.Type {
-		return e
-	}
-	if e = e.Convert(from, l.Type); stats.Widen(from, l.Type) != l.Type { // a narrowing cast may wrap or fail
-		return stats.Entry{MayNull: e.MayNull || !e.NoValue, MayNaN: l.Type.Kind == stats.Float, NoValue: e.NoValue}
-	}
-	return e
 }

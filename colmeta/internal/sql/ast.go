@@ -12,8 +12,8 @@ import (
 
 // Limits on what Parse accepts. A run of ANDs or of ORs counts as one level.
 const (
-	MaxLength = 16 << 20
-	MaxDepth  = 1000
+	maxLength = 16 << 20
+	maxDepth  = 1000
 )
 
 // Kind says what an Expr is, and what its Text and Args hold.

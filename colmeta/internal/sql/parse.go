@@ -8,8 +8,8 @@ import (
 // Parse returns the expression in source, or nil if source holds only spaces and comments.
 // Its error is an *Error.
 func Parse(source string) (*Expr, error) {
-	if len(source) > MaxLength {
-		return nil, Errorf(source, 0, "the expression has %d bytes; the limit is %d", len(source), MaxLength)
+	if len(source) > maxLength {
+		return nil, Errorf(source, 0, "the expression has %d bytes; the limit is %d", len(source), maxLength)
 	}
 	p := parser{source: source}
 	p.advance()
@@ -106,14 +106,14 @@ func (p *parser) node(kind Kind, text string, start int32, args ...*Expr) *Expr 
 	for _, arg := range args {
 		e.depth = max(e.depth, arg.depth+1)
 	}
-	if e.depth > MaxDepth {
+	if e.depth > maxDepth {
 		p.tooDeep()
 	}
 	return e
 }
 
 func (p *parser) tooDeep() {
-	p.fail(p.token.start, "the expression nests more than %d levels deep", MaxDepth)
+	p.fail(p.token.start, "the expression nests more than %d levels deep", maxDepth)
 }
 
 func (p *parser) here() int32 { return int32(p.token.start) }
@@ -158,7 +158,7 @@ func (p *parser) infixLevel() level {
 
 // expr parses operands joined by operators of the given level or tighter.
 func (p *parser) expr(least level) *Expr {
-	if p.nesting++; p.nesting > MaxDepth {
+	if p.nesting++; p.nesting > maxDepth {
 		p.tooDeep()
 	}
 	left := p.prefix()

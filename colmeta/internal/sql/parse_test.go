@@ -98,7 +98,7 @@ func TestErrors(t *testing.T) {
 		{strings.Repeat("INTERVAL (", 1e6), "nests more than 1000 levels"},
 		{"a" + strings.Repeat("+1", 1e6), "nests more than 1000 levels"},
 		{"a" + strings.Repeat(".b", 1e6), "nests more than 1000 levels"},
-		{strings.Repeat(" ", MaxLength+1), "the limit is"},
+		{strings.Repeat(" ", maxLength+1), "the limit is"},
 	} {
 		if _, err := Parse(c[0]); err == nil || !strings.Contains(err.Error(), c[1]) {
 			t.Errorf("%.40s: got %v, want %s", c[0], err, c[1])

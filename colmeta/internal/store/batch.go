@@ -11,7 +11,7 @@ import (
 
 // Limits of a file.
 const (
-	MaxBlocks = 1 << 20
+	maxBlocks = 1 << 20
 	maxPath   = 4096
 	maxETag   = 1024
 	maxRows   = 1 << 48

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
@@ -66,7 +67,7 @@ func (l *layout) append(dst []byte) []byte {
 	dst = pack.AppendUints(dst, l.files+l.change)
 	var before int64
 	for _, number := range l.numbers {
-		dst, before = pack.AppendInt(dst, int64(number)-before), int64(number)
+		dst, before = binary.AppendVarint(dst, int64(number)-before), int64(number)
 	}
 	return dst
 }

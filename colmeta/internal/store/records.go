@@ -37,7 +37,7 @@ func readUints(r *pack.Reader, targets ...*int64) {
 }
 
 // maxSegment bounds the blocks of a segment, whose last file may be the largest.
-const maxSegment = 2 * MaxBlocks
+const maxSegment = 2 * maxBlocks
 
 // Run is the blocks of a segment that are in vectors, or those that follow them in
 // the tail. Its blocks never change, and a segment's id is never used again.
@@ -154,6 +154,6 @@ func (f *File) append(dst []byte) []byte {
 func readFile(r *pack.Reader) File {
 	return File{
 		Path: r.Text(), ETag: r.Text(), ModTime: time.Unix(r.Int(), int64(r.Uint())).UTC(),
-		Size: int64(r.Uint()), Groups: r.Count(MaxBlocks), layout: int64(r.Uint()),
+		Size: int64(r.Uint()), Groups: r.Count(maxBlocks), layout: int64(r.Uint()),
 	}
 }

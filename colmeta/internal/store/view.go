@@ -205,7 +205,7 @@ func (v *View) deletions(run *Run) (all []deletion, err error) {
 	data, err := v.get(nil, key(deletedSpace, 0, run.Segment))
 	r := pack.NewReader(data)
 	for r.More() {
-		d := deletion{r.Count(maxSegment) - run.First, r.Count(MaxBlocks), int64(r.Uint())}
+		d := deletion{r.Count(maxSegment) - run.First, r.Count(maxBlocks), int64(r.Uint())}
 		if d.first >= 0 && d.first+d.blocks <= run.Blocks {
 			all = append(all, d)
 		}

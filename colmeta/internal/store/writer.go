@@ -70,9 +70,9 @@ func (w *Writer) Close() {
 
 // Add adds a file. It keeps no reference to columns or blocks.
 func (w *Writer) Add(ctx context.Context, f File, columns []stats.Column, blocks []stats.Block) error {
-	if f.Path == "" || len(f.Path) > maxPath || len(f.ETag) > maxETag || len(blocks) > MaxBlocks || f.Size < 0 {
+	if f.Path == "" || len(f.Path) > maxPath || len(f.ETag) > maxETag || len(blocks) > maxBlocks || f.Size < 0 {
 		return fmt.Errorf("%w: a file has a path of 1 to %d bytes, an ETag of at most %d, at most %d row groups and no negative size",
-			lsm.ErrInvalid, maxPath, maxETag, MaxBlocks)
+			lsm.ErrInvalid, maxPath, maxETag, maxBlocks)
 	}
 	l, err := w.layoutOf(columns)
 	if err != nil {

@@ -1,7 +1,6 @@
 package describe
 
 import (
-	"bytes"
 	"encoding/binary"
 	"math"
 
@@ -9,6 +8,7 @@ import (
 
 	"github.com/stele/stele/colmeta/ingest/internal/pages"
 	"github.com/stele/stele/colmeta/stats"
+	"github.com/stele/stele/lsm"
 )
 
 // maxBoundBytes is the length to which the bounds of strings are cut.
@@ -121,11 +121,8 @@ func stringBounds(least, greatest []byte, isPrefix bool) (low, high stats.Value)
 	if !isPrefix && len(greatest) <= maxBoundBytes {
 		return low, stats.BytesValue(string(greatest))
 	}
-	next := bytes.Clone(greatest[:min(len(greatest), maxBoundBytes)])
-	for last := len(next) - 1; last >= 0; last-- {
-		if next[last]++; next[last] != 0 {
-			return low, stats.BytesValue(string(next[:last+1]))
-		}
+	if end := lsm.PrefixEnd(greatest[:min(len(greatest), maxBoundBytes)]); end != nil {
+		high = stats.BytesValue(string(end))
 	}
 	return low, high
 }

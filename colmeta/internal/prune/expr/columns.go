@@ -3,7 +3,6 @@ package expr
 import (
 	"fmt"
 	"math"
-	"strings"
 
 	"github.com/stele/stele/colmeta/internal/prune/span"
 	"github.com/stele/stele/colmeta/internal/schema"
@@ -56,7 +55,7 @@ func (p *place) child(kind stats.StepKind, name string) *place {
 		p.children = map[stats.Step]*place{}
 		for _, leaf := range p.leaves {
 			if len(leaf.Path) > p.depth {
-				step := stats.Step{Kind: leaf.Path[p.depth].Kind, Name: schema.Fold(leaf.Path[p.depth].Name)}
+				step := schema.FoldStep(leaf.Path[p.depth])
 				if p.children[step] == nil {
 					p.children[step] = &place{depth: p.depth + 1}
 				}
@@ -64,7 +63,7 @@ func (p *place) child(kind stats.StepKind, name string) *place {
 			}
 		}
 	}
-	return p.children[stats.Step{Kind: kind, Name: schema.Fold(name)}]
+	return p.children[schema.FoldStep(stats.Step{Kind: kind, Name: name})]
 }
 
 func (b *Binder) name(p *place) {
@@ -308,38 +307,4 @@ func (b *Binder) isNull(e *Expr) *Expr {
 		}
 	}
 	return is(logic(Implied, logic(And, fields...)), span.True)
-}
-
-// suggest returns a hint that names the candidate nearest to name, if one is near.
-func suggest(name string, candidates []string) string {
-	const longest = 100
-	hint, limit := "", min(len(name)/3+1, 3)
-	for _, candidate := range candidates {
-		if len(name) > longest || max(len(name)-len(candidate), len(candidate)-len(name)) > limit {
-			continue
-		}
-		if distance := edits(strings.ToLower(name), strings.ToLower(candidate)); distance <= limit && distance < len(name) {
-			hint, limit = "; did you mean "+sql.QuoteName(candidate)+"?", distance-1
-		}
-	}
-	return hint
-}
-
-// edits counts the insertions, deletions and changes that turn a into b.
-func edits(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0]++
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }

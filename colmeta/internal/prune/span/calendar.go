@@ -1,11 +1,8 @@
 package span
 
 import (
-	"math"
 	"strings"
 	"time"
-
-	"github.com/stele/stele/colmeta/stats"
 )
 
 // Lengths of time, in the unit of Value.
@@ -221,146 +218,8 @@ func lastDay(t time.Time, monthsLater int) time.Time {
 	return time.Date(t.Year(), t.Month()+time.Month(monthsLater)+1, 0, 0, 0, 0, 0, time.UTC)
 }
 
-// Interval is a SQL interval.
-type Interval struct{ Months, Days, Micros int64 }
-
-// Plus returns i + times*j. It reports false if a field grows beyond some thousand years.
-func (i Interval) Plus(j Interval, times int64) (Interval, bool) {
-	ok := true
-	field := func(a, b, most int64) int64 {
-		product, _ := IntOf(b).Mul(IntOf(times))
-		ok = ok && product.Plus(a).abs().Less(IntOf(most))
-		return a + b*times
-	}
-	sum := Interval{field(i.Months, j.Months, 1<<17), field(i.Days, j.Days, 1<<22), field(i.Micros, j.Micros, 1<<58)}
-	return sum, ok
-}
-
-// Add returns the Map that adds the interval to a wall-clock time.
-func (i Interval) Add() Map {
-	length, _ := IntOf(i.Days*(Day/Microsecond) + i.Micros).Mul(IntOf(Microsecond))
-	return func(r Range) (Range, bool) {
-		lo, loOK := r.Lo.Time()
-		hi, hiOK := r.Hi.Time()
-		if !loOK || !hiOK {
-			return r, false
-		}
-		if i.Months != 0 {
-			// The last few days of a month can all land on one day, where their times of day interleave.
-			severalDays := lo.YearDay() != hi.YearDay() || lo.Year() != hi.Year()
-			move := func(t time.Time, timeIfLast int64) Value {
-				last := lastDay(t, int(i.Months))
-				if t.Day() >= last.Day() && severalDays {
-					return At(last).Step(timeIfLast)
-				}
-				return At(time.Date(last.Year(), last.Month(), min(t.Day(), last.Day()), t.Hour(), t.Minute(), t.Second(), t.Nanosecond(), time.UTC))
-			}
-			r = Range{move(lo, 0), move(hi, Day-1)}
-		}
-		r.Lo.N, _ = r.Lo.N.Add(length)
-		r.Hi.N, _ = r.Hi.N.Add(length)
-		return r, true
-	}
-}
-
-// layoutOf returns the layout of package time for a strftime code.
-func layoutOf(code byte) string {
-	if i := strings.IndexByte("YmdHMSyBbAaj", code); i >= 0 {
-		return [...]string{"2006", "01", "02", "15", "04", "05", "06", "January", "Jan", "Monday", "Mon", "002"}[i]
-	}
-	return ""
-}
-
-// Strftime returns the Map of strftime with a format, or nil if it uses a rare code.
-// The text is monotonic if its fields run from the year down with none left out.
-func Strftime(format string) (m Map, monotonic bool) {
-	var codes []byte
-	pieces := strings.Split(format, "%")
-	for _, piece := range pieces[1:] {
-		if piece == "" || layoutOf(piece[0]) == "" {
-			return nil, false
-		}
-		codes = append(codes, piece[0])
-	}
-	render := fourDigitYears(func(t time.Time) string {
-		text := []byte(pieces[0])
-		for _, piece := range pieces[1:] {
-			text = append(t.AppendFormat(text, layoutOf(piece[0])), piece[1:]...)
-		}
-		return string(text)
-	})
-	if strings.HasPrefix("YmdHMS", string(codes)) {
-		return render, true
-	}
-	step := Day
-	if strings.ContainsAny(string(codes), "HMS") {
-		step = Second
-	}
-	return Snap(IntOf(step), Down).Then(func(r Range) (Range, bool) {
-		text, ok := render(r)
-		return text, ok && r.IsPoint()
-	}), false
-}
-
-// Render returns the Map from a date or a timestamp to its text.
-func Render(withTime bool) Map {
-	layout := time.DateOnly
-	if withTime {
-		layout = "2006-01-02 15:04:05.999999"
-	}
-	return fourDigitYears(func(t time.Time) string { return t.Format(layout) })
-}
-
-func fourDigitYears(render func(time.Time) string) Map {
-	return onTimes(func(t time.Time) (Value, bool) {
-		return Value{S: render(t)}, 1000 <= t.Year() && t.Year() <= 9999
-	})
-}
-
-// Strptime returns the Map of strptime, or nil unless the format has only numeric fields and plain separators.
-func Strptime(format string) Map {
-	pieces := strings.Split(format, "%")
-	layout := pieces[0]
-	for _, piece := range pieces[1:] {
-		if piece == "" || !strings.Contains("YmdHMS", piece[:1]) || strings.Trim(piece[1:], "-/.: T") != "" {
-			return nil
-		}
-		layout += layoutOf(piece[0]) + piece[1:]
-	}
-	if pieces[0] != "" || !strings.Contains(format, "%Y") {
-		return nil
-	}
-	return Pointwise(func(v Value) (Value, bool) {
-		t, err := time.Parse(layout, v.S)
-		return At(t), err == nil && t.Format(layout) == v.S
-	})
-}
-
 // MakeDate returns a date, if there is such a day.
 func MakeDate(year, month, day int64) (Value, bool) {
 	t := time.Date(int(year), time.Month(month), int(day), 0, 0, 0, 0, time.UTC)
 	return At(t), int64(t.Year()) == year && int64(t.Month()) == month && int64(t.Day()) == day
-}
-
-// FormatTime writes a stored date, time or timestamp of type t for people to read.
-func FormatTime(v Value, t stats.Type) string {
-	layout, unit := "2006-01-02 15:04:05.999999999", Pow10(int(stats.Nanos-t.Unit))
-	switch t.Kind {
-	case stats.Date:
-		layout, unit = time.DateOnly, IntOf(Day)
-	case stats.Time:
-		layout = layout[len(time.DateOnly)+1:]
-	}
-	if t.UTC {
-		layout += "-07"
-	}
-	r, _ := Times(unit)(Point(v))
-	when, ok := r.Lo.Time()
-	switch {
-	case ok && v.N.abs() != IntOf(math.MaxInt64) && (t.Kind != stats.Time || between(0, Day-1).Encloses(r)):
-		return when.Format(layout)
-	case v.N.negative():
-		return "-infinity"
-	}
-	return "infinity"
 }

@@ -53,7 +53,7 @@ func Fit(t stats.Type) Map {
 			size = Int{Hi: 1 << (bits - 64)}
 		}
 	}
-	limits := Range{Value{N: size.Neg()}, Value{N: size.Plus(-1)}}
+	limits := Range{Value{N: size.neg()}, Value{N: size.Plus(-1)}}
 	if t.Kind == stats.Uint {
 		limits.Lo = Value{}
 	}
@@ -72,7 +72,7 @@ func corners(f func(a, b Value) (Value, bool)) Operator {
 			if !ok {
 				return a, false
 			}
-			result = result.Hull(Point(v))
+			result = result.hull(Point(v))
 		}
 		return result, true
 	}
@@ -122,7 +122,7 @@ func remainder(a, b Range) (Range, bool) {
 		lo, hi = Int{}, Int{}
 		most := b.Lo.N.abs().Plus(-1)
 		if a.Lo.N.negative() {
-			lo = most.Neg()
+			lo = most.neg()
 		}
 		if !a.Hi.N.negative() {
 			hi = most
@@ -133,12 +133,12 @@ func remainder(a, b Range) (Range, bool) {
 
 // Negate is the Map of -x, for floats too.
 func Negate(r Range) (Range, bool) {
-	return Range{Value{N: r.Hi.N.Neg()}, Value{N: r.Lo.N.Neg()}}, r.Bounded()
+	return Range{Value{N: r.Hi.N.neg()}, Value{N: r.Lo.N.neg()}}, r.Bounded()
 }
 
 // Abs is the Map of abs(x), for floats too.
 func Abs(r Range) (Range, bool) {
-	magnitudes := Point(Value{N: r.Lo.N.abs()}).Hull(Point(Value{N: r.Hi.N.abs()}))
+	magnitudes := Point(Value{N: r.Lo.N.abs()}).hull(Point(Value{N: r.Hi.N.abs()}))
 	if r.Overlaps(Range{}) {
 		magnitudes.Lo = Value{}
 	}

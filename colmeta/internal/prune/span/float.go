@@ -105,7 +105,7 @@ func Either(a, b Map) Map {
 	return func(r Range) (Range, bool) {
 		first, firstOK := a(r)
 		second, secondOK := b(r)
-		return first.Hull(second), firstOK && secondOK
+		return first.hull(second), firstOK && secondOK
 	}
 }
 

@@ -62,15 +62,15 @@ func (a Int) Plus(n int64) Int {
 	return sum
 }
 
-// Neg returns -a. The least Int is its own negation.
-func (a Int) Neg() Int {
+// neg returns -a. The least Int is its own negation.
+func (a Int) neg() Int {
 	negated, _ := Int{}.Sub(a)
 	return negated
 }
 
 func (a Int) abs() Int {
 	if a.negative() {
-		return a.Neg()
+		return a.neg()
 	}
 	return a
 }
@@ -86,7 +86,7 @@ func (a Int) Mul(b Int) (Int, bool) {
 	hi, carry := bits.Add64(hi, upper, 0)
 	product := Int{int64(hi), lo}
 	if a.negative() != b.negative() {
-		product = product.Neg()
+		product = product.neg()
 	}
 	return product, y.Hi == 0 && over == 0 && carry == 0 && hi <= math.MaxInt64
 }
@@ -106,10 +106,10 @@ func (a Int) quoRem(b Int) (quotient, remainder Int) {
 	}
 	quotient.Lo, remainder.Lo = bits.Div64(upper, x.Lo, y.Lo)
 	if a.negative() != b.negative() {
-		quotient = quotient.Neg()
+		quotient = quotient.neg()
 	}
 	if a.negative() {
-		remainder = remainder.Neg()
+		remainder = remainder.neg()
 	}
 	return quotient, remainder
 }

@@ -24,7 +24,7 @@ func NewSet(ranges []Range) Set {
 		switch last := len(set) - 1; {
 		case r.Hi.Less(r.Lo):
 		case last >= 0 && !set[last].Hi.Step(1).Less(r.Lo):
-			set[last] = set[last].Hull(r)
+			set[last] = set[last].hull(r)
 		default:
 			set = append(set, r)
 		}
@@ -88,7 +88,7 @@ func (s Set) Preimage(m Map) (Set, bool) {
 	}
 	far := Value{N: Int{Hi: 1<<62 - 1}}
 	domain := Range{
-		Lo: lastWhere(Value{}, Value{N: far.N.Neg()}, func(v Value) bool { return works(Range{Lo: v}) }),
+		Lo: lastWhere(Value{}, Value{N: far.N.neg()}, func(v Value) bool { return works(Range{Lo: v}) }),
 		Hi: lastWhere(Value{}, far, func(v Value) bool { return works(Range{Hi: v}) }),
 	}
 	ranges := Set{domain}.Complement()

@@ -124,8 +124,8 @@ func (r Range) Overlaps(s Range) bool { return !r.Hi.Less(s.Lo) && !s.Hi.Less(r.
 // Encloses reports whether every value of s is in r.
 func (r Range) Encloses(s Range) bool { return !s.Lo.Less(r.Lo) && !r.Hi.Less(s.Hi) }
 
-// Hull returns the least range that encloses both.
-func (r Range) Hull(s Range) Range {
+// hull returns the least range that encloses both.
+func (r Range) hull(s Range) Range {
 	if s.Lo.Less(r.Lo) {
 		r.Lo = s.Lo
 	}
@@ -159,7 +159,7 @@ func (s Span) Union(t Span) Span {
 	if !s.Some {
 		s.Range = t.Range
 	} else if t.Some {
-		s.Range = s.Hull(t.Range)
+		s.Range = s.hull(t.Range)
 	}
 	return Span{s.Range, s.Some || t.Some, s.NaN || t.NaN, s.Null || t.Null}
 }

@@ -4,17 +4,15 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/stele/stele/lsm"
 )
 
 // Prefixed returns the range of the strings that start with prefix.
 func Prefixed(prefix string) Range {
 	r := Range{Value{S: prefix}, Top}
-	end := len(prefix)
-	for end > 0 && prefix[end-1] == 0xff {
-		end--
-	}
-	if end > 0 {
-		r.Hi = Value{S: prefix[:end-1] + string([]byte{prefix[end-1] + 1})}.Step(-1)
+	if end := lsm.PrefixEnd([]byte(prefix)); end != nil {
+		r.Hi = Value{S: string(end)}.Step(-1)
 	}
 	return r
 }

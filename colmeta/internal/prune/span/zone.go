@@ -55,13 +55,13 @@ func (z Zone) Local(r Range) (Range, bool) {
 	if t, ok := r.Lo.Time(); ok && z.knows(t) {
 		local.Lo = At(t.Add(z.offset(t)))
 		if _, next := t.In(z.Location).ZoneBounds(); !next.IsZero() && !r.Hi.Less(At(next)) {
-			local = local.Hull(Range{At(next.Add(z.offset(next))), local.Hi})
+			local = local.hull(Range{At(next.Add(z.offset(next))), local.Hi})
 		}
 	}
 	if t, ok := r.Hi.Time(); ok && z.knows(t) && z.knows(t.Add(-nearby)) {
 		local.Hi = At(t.Add(z.offset(t)))
 		if last, _ := t.In(z.Location).ZoneBounds(); !last.IsZero() && r.Lo.Less(At(last)) {
-			local = local.Hull(Range{local.Lo, At(last.Add(z.offset(last.Add(-1)) - 1))})
+			local = local.hull(Range{local.Lo, At(last.Add(z.offset(last.Add(-1)) - 1))})
 		}
 	}
 	return local, true
