@@ -11,12 +11,13 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/stele/stele/internal/lazy"
 )
 
 // environmentFile is where start leaves the variables that env-init prints, as gcloud does.
@@ -199,7 +200,7 @@ func (e *emulator) printCommand(name string) *cobra.Command {
 			var script strings.Builder
 			for _, variable := range slices.Sorted(maps.Keys(variables)) {
 				// Scripts use both eval and bare $(...), and no quoting suits the two.
-				if setting := variable + "=" + variables[variable]; !plainSetting.MatchString(setting) {
+				if setting := variable + "=" + variables[variable]; !plainSetting().MatchString(setting) {
 					return fmt.Errorf("%q has characters that a shell would interpret", setting)
 				} else if name == "env-init" {
 					fmt.Fprintln(&script, "export", setting)
@@ -213,4 +214,4 @@ func (e *emulator) printCommand(name string) *cobra.Command {
 	}
 }
 
-var plainSetting = regexp.MustCompile(`^\w+=[\w.:/@%\[\]-]*$`)
+var plainSetting = lazy.Regexp(`^\w+=[\w.:/@%\[\]-]*$`)

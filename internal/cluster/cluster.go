@@ -12,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"regexp"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,6 +19,7 @@ import (
 	etcd "go.etcd.io/etcd/client/v3"
 
 	"github.com/stele/stele/internal/cluster/store"
+	"github.com/stele/stele/internal/lazy"
 )
 
 // The defaults of Config.
@@ -47,18 +47,18 @@ type Config struct {
 	Lease time.Duration
 	// Grace is how long a file stays after nothing refers to it, for the reads that began before.
 	Grace time.Duration
-	// History is how much of etcd's history the master leaves. If negative, it compacts none.
+	// History is how much of etcd's history the master leaves, if etcd has no other user. If negative, it compacts none.
 	History time.Duration
 	Logger  *slog.Logger
 }
 
-var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+var validName = lazy.Regexp(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
 
 func (c *Config) complete() error {
 	c.Name, c.Logger = cmp.Or(c.Name, DefaultName), cmp.Or(c.Logger, slog.Default())
 	c.Lease, c.Grace, c.History = cmp.Or(c.Lease, DefaultLease), cmp.Or(c.Grace, DefaultGrace), cmp.Or(c.History, DefaultHistory)
 	switch {
-	case !validName.MatchString(c.Name):
+	case !validName().MatchString(c.Name):
 		return fmt.Errorf("the cluster's name %.80q must be up to 63 letters, digits, dots, dashes and underscores", c.Name)
 	case c.Store == "":
 		return errors.New("a cluster needs a store")
@@ -87,7 +87,14 @@ type Cluster struct {
 
 // Open connects, and founds the cluster if both etcd and the stores are new to
 // it. It refuses a store that is not the cluster's, and a newer format.
-func Open(ctx context.Context, config Config) (c *Cluster, err error) {
+func Open(ctx context.Context, config Config) (*Cluster, error) { return open(ctx, config, true) }
+
+// OpenExisting is Open, but founds nothing and writes nothing.
+func OpenExisting(ctx context.Context, config Config) (*Cluster, error) {
+	return open(ctx, config, false)
+}
+
+func open(ctx context.Context, config Config, mayFound bool) (c *Cluster, err error) {
 	if err := config.complete(); err != nil {
 		return nil, err
 	}
@@ -112,7 +119,7 @@ func Open(ctx context.Context, config Config) (c *Cluster, err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, connectTime)
 	defer cancel()
-	id, err := c.identify(ctx)
+	id, err := c.identify(ctx, mayFound)
 	if err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
@@ -124,6 +131,16 @@ func Open(ctx context.Context, config Config) (c *Cluster, err error) {
 func (c *Cluster) Close() error {
 	defer c.checks.Wait()
 	return c.client.Close()
+}
+
+var objectKinds = []store.Kind{store.FileObject, store.ManifestObject, store.LogObject}
+
+// storeOf returns the marker of the store that has a kind of object.
+func (c *Cluster) storeOf(kind store.Kind) marker {
+	if kind == store.LogObject {
+		return c.storeMarkers[1]
+	}
+	return c.storeMarkers[0]
 }
 
 // Store returns the store of table files and manifests.

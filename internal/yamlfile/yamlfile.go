@@ -11,12 +11,13 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"sort"
 
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/stele/stele/internal/lazy"
 )
 
 const maxSize = 4 << 20
@@ -65,7 +66,7 @@ func Parse(name string, text []byte) (*File, error) {
 	roots, err := decode(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s: line %d: %s (the text is not YAML; look for a tab, a no-break space or a Markdown fence)",
-			name, lineOf(err, text), position.ReplaceAllString(err.Error(), ""))
+			name, lineOf(err, text), position().ReplaceAllString(err.Error(), ""))
 	}
 	file := &File{name: name}
 	for _, root := range roots {
@@ -88,7 +89,7 @@ func decode(text []byte) (roots []*yaml.Node, err error) {
 	}
 }
 
-var position = regexp.MustCompile(`^yaml: (line \d+: )?`)
+var position = lazy.Regexp(`^yaml: (line \d+: )?`)
 
 // lineOf finds the first line at which a text fails with err. The library names
 // no line for some errors, and for others the start of the enclosing block.
@@ -99,10 +100,10 @@ func lineOf(err error, text []byte) int {
 		end += len(line)
 		ends = append(ends, end)
 	}
-	problem := position.ReplaceAllString(err.Error(), "")
+	problem := position().ReplaceAllString(err.Error(), "")
 	return 1 + sort.Search(len(ends)-1, func(i int) bool {
 		_, err := decode(text[:ends[i]])
-		return err != nil && position.ReplaceAllString(err.Error(), "") == problem
+		return err != nil && position().ReplaceAllString(err.Error(), "") == problem
 	})
 }
 

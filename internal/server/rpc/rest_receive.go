@@ -8,11 +8,9 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/klauspost/compress/gzip"
@@ -22,12 +20,14 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/fieldmaskpb"
+
+	"github.com/stele/stele/internal/lazy"
 )
 
 // idleParameters are those of Google's system parameters that change no result.
 var idleParameters = []string{"access_token", "key", "prettyPrint", "quotaUser", "userProject", ".xgafv"}
 
-var capitals = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("[A-Z]") })
+var capitals = lazy.Regexp("[A-Z]")
 
 func (c *Call) receiveWeb(req proto.Message, decode func(wire []byte) error) error {
 	if err := c.readWeb(); err != nil {

@@ -3,7 +3,6 @@ package queuefile
 
 import (
 	"math"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -11,6 +10,7 @@ import (
 	pb "cloud.google.com/go/cloudtasks/apiv2/cloudtaskspb"
 	"google.golang.org/grpc/status"
 
+	"github.com/stele/stele/internal/lazy"
 	"github.com/stele/stele/internal/tasks"
 	"github.com/stele/stele/internal/yamlfile"
 )
@@ -53,14 +53,14 @@ func Read(path string, services Services) ([]*pb.Queue, error) {
 	return queues, nil
 }
 
-var validName = regexp.MustCompile(`^[A-Za-z0-9-]{1,100}$`)
+var validName = lazy.Regexp(`^[A-Za-z0-9-]{1,100}$`)
 
 func readQueue(entry yamlfile.Value, services Services) *pb.Queue {
 	given := entry.Fields("name", "rate", "bucket_size", "max_concurrent_requests", "retry_parameters", "target", "mode", "acl")
 	queue := &pb.Queue{Name: given["name"].Text()}
 	if queue.Name == "" {
 		entry.Mistake("the queue has no name")
-	} else if !validName.MatchString(queue.Name) {
+	} else if !validName().MatchString(queue.Name) {
 		given["name"].Want("up to 100 letters, digits and hyphens")
 	}
 	switch mode := given["mode"]; strings.ToLower(mode.Text()) {
@@ -112,12 +112,12 @@ func readCount(value yamlfile.Value, least int, otherwise int32) int32 {
 
 var (
 	units         = map[string]time.Duration{"s": time.Second, "m": time.Minute, "h": time.Hour, "d": 24 * time.Hour}
-	numberAndUnit = regexp.MustCompile(`^(\d{1,12}\.?\d*|\.\d+) *(/?) *([smhd])$`)
+	numberAndUnit = lazy.Regexp(`^(\d{1,12}\.?\d*|\.\d+) *(/?) *([smhd])$`)
 )
 
 // readAmount reads a number, the separator and a unit of time.
 func readAmount(value yamlfile.Value, separator string) (number float64, unit time.Duration, ok bool) {
-	parts := numberAndUnit.FindStringSubmatch(strings.ToLower(strings.TrimSpace(value.Text())))
+	parts := numberAndUnit().FindStringSubmatch(strings.ToLower(strings.TrimSpace(value.Text())))
 	if parts == nil || parts[2] != separator {
 		return 0, 0, false
 	}

@@ -8,10 +8,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"time"
 
+	"github.com/stele/stele/internal/lazy"
 	"github.com/stele/stele/internal/tasks/scale"
 )
 
@@ -59,7 +59,7 @@ func (c Config) withDefaults() Config {
 	return c
 }
 
-var serviceName = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
+var serviceName = lazy.Regexp(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
 
 func badSetting(key, format string, args ...any) error {
 	return &scale.SettingError{Key: key, Problem: fmt.Sprintf(format, args...)}
@@ -70,7 +70,7 @@ func badSetting(key, format string, args ...any) error {
 func (c Config) Check() error {
 	scaling := c.withDefaults().Scaling
 	switch {
-	case !serviceName.MatchString(c.Name):
+	case !serviceName().MatchString(c.Name):
 		return errors.New("a name has up to 63 lower-case letters, digits and inner hyphens")
 	case len(c.Command) == 0 && c.URL == "":
 		return errors.New("it needs a command or a url")

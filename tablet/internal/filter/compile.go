@@ -8,12 +8,12 @@ package filter
 
 import (
 	"bytes"
-	"regexp"
 	"strings"
 
 	"cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/stele/stele/internal/lazy"
 	"github.com/stele/stele/internal/refuse"
 	"github.com/stele/stele/lsm"
 	"github.com/stele/stele/tablet/internal/cell"
@@ -29,7 +29,7 @@ const (
 	maxCopies = 10_000
 )
 
-var labelSyntax = regexp.MustCompile(`^[a-z0-9-]{1,15}$`)
+var labelSyntax = lazy.Regexp(`^[a-z0-9-]{1,15}$`)
 
 // Filter is a compiled filter. It holds counters, so it serves one Reader
 // until that is Reset.
@@ -110,7 +110,7 @@ func (c *compiler) compile(filter *bigtablepb.RowFilter, in scope) (stage, error
 	case *bigtablepb.RowFilter_StripValueTransformer:
 		return stage{node: stripValue{}}, requireTrue("strip_value_transformer", f.StripValueTransformer)
 	case *bigtablepb.RowFilter_ApplyLabelTransformer:
-		if !labelSyntax.MatchString(f.ApplyLabelTransformer) {
+		if !labelSyntax().MatchString(f.ApplyLabelTransformer) {
 			return stage{}, refuse.Invalid("label %.40q must be 1 to 15 of a-z, 0-9 and '-'", f.ApplyLabelTransformer)
 		}
 		return stage{node: applyLabel{label: f.ApplyLabelTransformer}, labels: true}, nil

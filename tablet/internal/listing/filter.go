@@ -3,13 +3,13 @@ package listing
 
 import (
 	"cmp"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
 
 	"cloud.google.com/go/bigtable/admin/apiv2/adminpb"
 
+	"github.com/stele/stele/internal/lazy"
 	"github.com/stele/stele/internal/refuse"
 )
 
@@ -66,8 +66,8 @@ func lookup(name string) (field, error) {
 type Filter func(*adminpb.Backup) bool
 
 var (
-	comparison = regexp.MustCompile(`^(\w+)\s*(<=|>=|!=|[<>=:])\s*(?:"([^"]*)"|([^\s()"]+))`)
-	keyword    = regexp.MustCompile(`^(?i:AND|OR|NOT)\b`)
+	comparison = lazy.Regexp(`^(\w+)\s*(<=|>=|!=|[<>=:])\s*(?:"([^"]*)"|([^\s()"]+))`)
+	keyword    = lazy.Regexp(`^(?i:AND|OR|NOT)\b`)
 )
 
 // ParseFilter reads comparisons joined by AND, OR, NOT and parentheses. As in
@@ -97,7 +97,7 @@ func (p *parser) skip(n int) { p.rest = strings.TrimSpace(p.rest[n:]) }
 func (p *parser) accept(token string) bool {
 	found := strings.HasPrefix(p.rest, token)
 	if len(token) > 1 {
-		found = strings.EqualFold(keyword.FindString(p.rest), token)
+		found = strings.EqualFold(keyword().FindString(p.rest), token)
 	}
 	if found {
 		p.skip(len(token))
@@ -140,7 +140,7 @@ func (p *parser) term() (Filter, error) {
 		}
 		return inner, err
 	}
-	match := comparison.FindStringSubmatch(p.rest)
+	match := comparison().FindStringSubmatch(p.rest)
 	if match == nil {
 		return nil, p.expected("a field, an operator and a value")
 	}

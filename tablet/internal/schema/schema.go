@@ -9,13 +9,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 
 	"cloud.google.com/go/bigtable/admin/apiv2/adminpb"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/stele/stele/internal/lazy"
 	"github.com/stele/stele/internal/refuse"
 	"github.com/stele/stele/tablet/internal/cell"
 )
@@ -34,7 +34,7 @@ const (
 	flagFrozen
 )
 
-var familyName = regexp.MustCompile(`^[-_.a-zA-Z0-9]{1,64}$`)
+var familyName = lazy.Regexp(`^[-_.a-zA-Z0-9]{1,64}$`)
 
 // Family is one column family.
 type Family struct {
@@ -138,7 +138,7 @@ func (s *Schema) clone() *Schema {
 }
 
 func checkName(name string) error {
-	if !familyName.MatchString(name) {
+	if !familyName().MatchString(name) {
 		return refuse.Invalid("column family name %.80q must be 1 to 64 letters, digits, '_', '-' or '.'", name)
 	}
 	return nil
