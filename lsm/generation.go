@@ -30,7 +30,6 @@ type treeMemtable struct {
 	generation  *generation
 	size        atomic.Int64 // of the keys and values, less unpublished
 	unpublished int64
-	emptied     emptySpans
 }
 
 func (db *DB) newGeneration() *generation {
@@ -100,11 +99,8 @@ func (db *DB) insert(op *stagedOp, version Version) {
 func (m *treeMemtable) insert(op *stagedOp, version Version) {
 	if op.Kind != base.KindDeleteRange {
 		m.Add(op.place, &base.Entry{Key: op.Key, Value: op.Value, Version: version, Kind: op.Kind}, op.hash)
-		if len(m.emptied) > 0 {
-			m.emptied.noteWrite(op.Key)
-		}
-	} else if start := m.emptied.noteDelete(op.Key, op.Value); bytes.Compare(start, op.Value) < 0 {
-		m.DeleteRange(start, op.Value, version)
+	} else if bytes.Compare(op.Key, op.Value) < 0 {
+		m.DeleteRange(op.Key, op.Value, version)
 	}
 	// Readers of the size do not need every few bytes.
 	if m.unpublished += int64(len(op.Key) + len(op.Value)); m.unpublished > m.size.Load()/64 {

@@ -57,13 +57,18 @@ func (n *node) hasAbove(span base.Span, since base.Version) bool {
 	}
 }
 
-func (n *node) slotsHaveAbove(span base.Span, since base.Version, stamp uint32) bool {
-	i, count := 0, int(n.count.Load())
-	if len(span.Lower) > 0 && n.isLeaf {
-		i, _ = n.search(span.Lower)
-	} else if len(span.Lower) > 0 {
-		i = n.childFor(span.Lower)
+// slotFrom returns the first key or child that is not below lower, which must be empty or belong in n.
+func (n *node) slotFrom(lower []byte) (i int) {
+	if len(lower) > 0 && n.isLeaf {
+		i, _ = n.search(lower)
+	} else if len(lower) > 0 {
+		i = n.childFor(lower)
 	}
+	return i
+}
+
+func (n *node) slotsHaveAbove(span base.Span, since base.Version, stamp uint32) bool {
+	count, i := int(n.count.Load()), n.slotFrom(span.Lower)
 	if n.isLeaf {
 		for ; i < count; i++ {
 			if r := n.record(i); !span.EndsAfter(r.key()) {

@@ -97,30 +97,68 @@ func deletesOf(table *Table, key []byte) (versions []base.Version) {
 	return versions
 }
 
+// A delete may be left out of a key's versions only if an earlier one is there, with no write from then on.
 func TestRangesAgreeWithAListOfDeletes(t *testing.T) {
 	pool := newPool(t)
-	seeded.Run(t, 30, func(t *testing.T, rng *rand.Rand) {
+	seeded.Run(t, 60, func(t *testing.T, rng *rand.Rand) {
 		table := newArena(t, pool).NewTable()
 		var spans []base.Span // two for each version
+		var keys [][]byte
+		written, writes := map[string][]base.Version{}, seeded.Pick(rng, 0, 1, 3, 40)
 		for count := seeded.Pick(rng, 1, 10, 300); len(spans) < count; {
-			span := base.Span{Lower: seeded.Key(rng, 5), Upper: seeded.Key(rng, 5)}
-			if bytes.Compare(span.Lower, span.Upper) < 0 {
-				table.DeleteRange(span.Lower, span.Upper, base.Version(len(spans)/2+1))
-				spans = append(spans, span)
+			span, version := base.Span{Lower: seeded.Key(rng, 5), Upper: seeded.Key(rng, 5)}, base.Version(len(spans)/2+1)
+			if bytes.Compare(span.Lower, span.Upper) >= 0 {
+				continue
+			}
+			table.DeleteRange(span.Lower, span.Upper, version)
+			spans = append(spans, span)
+			for range writes * (1 - len(spans)%2) {
+				if key := seeded.Key(rng, 6); !slices.Contains(written[string(key)], version) {
+					table.Add(Place{}, &base.Entry{Key: key, Version: version, Kind: base.KindSet}, NoHash)
+					written[string(key)], keys = append(written[string(key)], version), append(keys, key)
+				}
 			}
 		}
 		for range 300 {
-			key, want := seeded.Key(rng, 6), []base.Version(nil)
-			for i, span := range slices.Backward(spans) {
-				if span.Contains(key) {
-					want = append(want, base.Version(i/2+1))
+			keys = append(keys, seeded.Key(rng, 6))
+		}
+		for _, key := range keys {
+			got, want := deletesOf(table, key), []base.Version{0}
+			for i, span := range spans {
+				version, last := base.Version(i/2+1), want[len(want)-1]
+				hasWrite := slices.ContainsFunc(written[string(key)], func(v base.Version) bool { return last <= v && v < version })
+				if span.Contains(key) && version != last && (last == 0 || hasWrite || slices.Contains(got, version)) {
+					want = append(want, version)
 				}
 			}
-			if got := deletesOf(table, key); !slices.Equal(got, slices.Compact(want)) || !table.HasRanges() {
-				t.Fatalf("%q is deleted at %v, want %v", key, got, want)
+			if slices.Reverse(got); !slices.Equal(got, want[1:]) || !table.HasRanges() {
+				t.Fatalf("%q is deleted at %v, want %v", key, got, want[1:])
 			}
 		}
 	})
+}
+
+func TestDeletesThatCoverEachOtherTakeLinearMemory(t *testing.T) {
+	const deletes = 10_000
+	for name, ends := range map[string]func(i int) (from, to, write int){
+		"growing up":     func(i int) (int, int, int) { return 0, i + 1, i + 5 },
+		"growing down":   func(i int) (int, int, int) { return deletes - i, 2 * deletes, deletes - i },
+		"growing both":   func(i int) (int, int, int) { return deletes - i, deletes + i + 1, deletes },
+		"sliding":        func(i int) (int, int, int) { return i, i + deletes/2, i + 1 },
+		"written inside": func(i int) (int, int, int) { return 0, i + 1, i * 7919 % (i + 1) },
+	} {
+		arena := newArena(t, newPool(t))
+		table := arena.NewTable()
+		key := func(n int) []byte { return binary.BigEndian.AppendUint32(nil, uint32(n)) }
+		for i := range deletes {
+			from, to, write := ends(i)
+			table.DeleteRange(key(from), key(to), base.Version(i+1))
+			table.Add(Place{}, &base.Entry{Key: key(write), Version: base.Version(i + 1), Kind: base.KindSet}, NoHash)
+		}
+		if each := arena.Used() / deletes; each > 1000 {
+			t.Errorf("%s: a delete takes %d bytes", name, each)
+		}
+	}
 }
 
 // race is one writer and its readers. The race detector cannot see a table's

@@ -21,6 +21,7 @@ type Table struct {
 	// of the deletes that cover the keys from the bound before up to it, ending
 	// with version 0.
 	ranges     btree
+	sweeps     *sweepTree  // nil until there is one; only the writer uses it
 	unfiltered atomic.Bool // an Add was given NoHash
 }
 
@@ -90,32 +91,6 @@ func (t *Table) PrefetchFilter(hash uint64) {
 func (t *Table) MayContain(hash uint64) bool {
 	word, bits := t.arena.filterBits(hash + t.salt)
 	return word.Load()&bits == bits || t.unfiltered.Load()
-}
-
-// DeleteRange records that [start, end) is deleted at version.
-func (t *Table) DeleteRange(start, end []byte, version base.Version) {
-	t.addBound(start)
-	t.addBound(end)
-	it := t.Ranges()
-	for ok := it.SeekGE(start) && it.Next(); ok; ok = !bytes.Equal(it.Key, end) && it.Next() {
-		if it.Version != version {
-			it.leaf.push(it.index, t.arena.newRecord(it.Key, nil, version, base.KindDelete))
-		}
-	}
-}
-
-// addBound cuts the range that holds key in two, both with its versions.
-func (t *Table) addBound(key []byte) {
-	it := t.Ranges()
-	found := it.SeekGE(key)
-	if found && bytes.Equal(it.Key, key) {
-		return
-	}
-	r := t.arena.newRecord(key, nil, 0, base.KindDelete)
-	if found {
-		r.version, r.older = it.current.version, it.current.older
-	}
-	t.ranges.add(t.arena, r, nil)
 }
 
 // MiddleKey returns a key with about half of the others below it, or nil if
