@@ -150,6 +150,5 @@ func (c *commit) writesInside(f *fence) bool {
 			return true
 		}
 	}
-	w := &c.indexWrites
-	return slices.ContainsFunc(w.writes, func(write rowWrite) bool { return f.indexRows.contain(w.text[write.start:write.value]) })
+	return slices.ContainsFunc(c.indexWrites.writes, func(write rowWrite) bool { return f.indexRows.contain(write.key()) })
 }

@@ -194,8 +194,8 @@ func (v *view) countRows(ctx context.Context, source *rowSource, counter *census
 	defer done()
 	for trace.Yield(ctx) == nil && source.take(&chunk) {
 		for _, at := range chunk.writes {
-			key, err := keys.decode(v.d, chunk.text[at.start:at.value])
-			row, rowErr := entity.ParseRow(chunk.text[at.value:at.end])
+			key, err := keys.decode(v.d, at.key())
+			row, rowErr := entity.ParseRow(at.value())
 			if err := cmp.Or(err, rowErr); err != nil {
 				return err
 			}

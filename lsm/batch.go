@@ -88,6 +88,13 @@ func (b *Batch) DeleteIn(t *Tree, key []byte) { b.add(t, base.KindDelete, key, n
 // DeleteRangeIn removes [start, end) from t. The range may reach past t's bounds.
 func (b *Batch) DeleteRangeIn(t *Tree, start, end []byte) { b.add(t, base.KindDeleteRange, start, end) }
 
+// Grow makes room for operations of about size bytes, which spares a large batch the copies of growing.
+func (b *Batch) Grow(size int) {
+	if b.pending != nil {
+		b.frame = slices.Grow(b.frame, min(max(size, 0), MaxBatchSize))
+	}
+}
+
 // Len returns the number of operations.
 func (b *Batch) Len() int {
 	if b.pending == nil {

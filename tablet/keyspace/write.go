@@ -77,6 +77,9 @@ func (b *Batch) SetStamped(t *Table, key, value []byte, offsets ...int) {
 	b.batch.SetStampedIn(b.tabletOf(t, key).tree, key, value, offsets...)
 }
 
+// Grow makes room for writes of about size bytes.
+func (b *Batch) Grow(size int) { b.batch.Grow(size) }
+
 // WholeMicrosecond makes the commit's version a whole number of microseconds.
 func (b *Batch) WholeMicrosecond() { b.batch.WholeMicrosecond() }
 
