@@ -2,6 +2,7 @@ package text
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -12,9 +13,11 @@ import (
 	"time"
 
 	pb "cloud.google.com/go/datastore/apiv1/datastorepb"
+	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/text/encoding/unicode"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/stele/stele/datastore/internal/entity"
 	"github.com/stele/stele/datastore/transfer/internal/random"
@@ -115,6 +118,26 @@ func TestEntitiesSurviveJSONLines(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestResultsAreSpeltAsProtojsonSpellsThem(t *testing.T) {
+	seeded.Run(t, 5, func(t *testing.T, rng *rand.Rand) {
+		for _, e := range random.Entities(rng, 200) {
+			result := &pb.EntityResult{
+				Entity: e, Version: rng.Int64N(3), Cursor: seeded.Bytes(rng, rng.IntN(5)),
+				CreateTime: &timestamppb.Timestamp{Seconds: rng.Int64N(2e9), Nanos: seeded.Pick[int32](rng, 0, 1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8)},
+				UpdateTime: seeded.Pick(rng, nil, timestamppb.New(time.Unix(0, rng.Int64()))),
+			}
+			got := jsontext.Value(must(AppendResults(nil, []*pb.EntityResult{result, {}})))
+			want := jsontext.Value("[" + string(must(protojson.Marshal(result))) + ",{}]")
+			if err := errors.Join(got.Canonicalize(), want.Canonicalize()); err != nil || string(got) != string(want) {
+				t.Fatalf("got %.2000s, want %.2000s, %v", got, want, err)
+			}
+		}
+	})
+	if fields := new(pb.EntityResult).ProtoReflect().Descriptor().Fields().Len(); fields != 5 {
+		t.Errorf("a result has %d fields, and AppendResults knows 5", fields)
+	}
 }
 
 func TestAColumnHasOneTypeThatLosesNothing(t *testing.T) {

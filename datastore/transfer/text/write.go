@@ -1,6 +1,7 @@
 package text
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/base64"
 	"math"
@@ -10,6 +11,7 @@ import (
 
 	pb "cloud.google.com/go/datastore/apiv1/datastorepb"
 	"github.com/go-json-experiment/json/jsontext"
+	"google.golang.org/protobuf/types/known/timestamppb"
 )
 
 // AppendLine appends an entity as a line of the JSON of Google's REST API, which
@@ -18,6 +20,27 @@ func AppendLine(dst []byte, e *pb.Entity) ([]byte, error) {
 	w := lineWriter{out: dst}
 	w.entity(e)
 	return append(w.out, '\n'), w.err
+}
+
+// AppendResults appends an array of the results of a lookup or a query, as protojson would.
+func AppendResults(dst []byte, results []*pb.EntityResult) ([]byte, error) {
+	w := lineWriter{out: append(dst, '[')}
+	for _, result := range results {
+		w.next()
+		if w.raw("{"); result.GetEntity() != nil {
+			w.field("entity")
+			w.entity(result.Entity)
+		}
+		if result.GetVersion() != 0 {
+			w.integer("version", result.Version)
+		}
+		w.time("createTime", result.GetCreateTime())
+		if w.time("updateTime", result.GetUpdateTime()); len(result.GetCursor()) > 0 {
+			w.blob("cursor", result.Cursor)
+		}
+		w.raw("}")
+	}
+	return append(w.out, ']'), w.err
 }
 
 type lineWriter struct {
@@ -67,6 +90,32 @@ func (w *lineWriter) double(name string, f float64) {
 		w.raw(`"-Infinity"`)
 	default:
 		w.out = jsontext.AppendFloat(w.out, f, 64)
+	}
+}
+
+// time writes a fraction of three, six or nine digits, if any.
+func (w *lineWriter) time(name string, t *timestamppb.Timestamp) {
+	if t == nil {
+		return
+	}
+	w.field(name)
+	w.out = t.AsTime().AppendFormat(append(w.out, '"'), time.RFC3339Nano)
+	w.out = w.out[:len(w.out)-len("Z")]
+	if t.Nanos != 0 {
+		digits := len(w.out) - 1 - bytes.LastIndexByte(w.out, '.')
+		w.raw("00"[:2-(digits+2)%3])
+	}
+	w.raw(`Z"`)
+}
+
+func (w *lineWriter) blob(name string, b []byte) {
+	w.field(name)
+	w.out = append(base64.StdEncoding.AppendEncode(append(w.out, '"'), b), '"')
+}
+
+func (w *lineWriter) coordinate(name string, degrees float64) {
+	if math.Float64bits(degrees) != 0 {
+		w.double(name, degrees)
 	}
 }
 
@@ -129,20 +178,18 @@ func (w *lineWriter) value(value *pb.Value) {
 	case *pb.Value_DoubleValue:
 		w.double("doubleValue", v.DoubleValue)
 	case *pb.Value_TimestampValue:
-		w.raw(`"timestampValue":"`)
-		w.out = append(v.TimestampValue.AsTime().AppendFormat(w.out, time.RFC3339Nano), '"')
+		w.time("timestampValue", v.TimestampValue)
 	case *pb.Value_KeyValue:
 		w.key("keyValue", v.KeyValue)
 	case *pb.Value_StringValue:
 		w.field("stringValue")
 		w.quote(v.StringValue)
 	case *pb.Value_BlobValue:
-		w.raw(`"blobValue":"`)
-		w.out = append(base64.StdEncoding.AppendEncode(w.out, v.BlobValue), '"')
+		w.blob("blobValue", v.BlobValue)
 	case *pb.Value_GeoPointValue:
 		w.raw(`"geoPointValue":{`)
-		w.double("latitude", v.GeoPointValue.GetLatitude())
-		w.double("longitude", v.GeoPointValue.GetLongitude())
+		w.coordinate("latitude", v.GeoPointValue.GetLatitude())
+		w.coordinate("longitude", v.GeoPointValue.GetLongitude())
 		w.raw("}")
 	case *pb.Value_EntityValue:
 		w.field("entityValue")

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/stele/stele/internal/server/restjson"
 	"github.com/stele/stele/internal/trace"
 )
 
@@ -81,7 +82,7 @@ func (e *exchange) send(resp proto.Message, timeline *trace.Timeline) (err error
 	if e.binary {
 		*body, err = proto.MarshalOptions{UseCachedSize: true}.MarshalAppend((*body)[:0], resp)
 	} else {
-		*body, err = protojson.MarshalOptions{UseEnumNumbers: e.enumNumbers}.MarshalAppend((*body)[:0], resp)
+		*body, err = restjson.Append((*body)[:0], resp, protojson.MarshalOptions{UseEnumNumbers: e.enumNumbers})
 	}
 	if err != nil {
 		return status.Errorf(codes.Internal, "the response cannot be marshalled: %v", err)
