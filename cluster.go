@@ -26,8 +26,8 @@ import (
 const DefaultCacheSize = 10 << 30
 
 const (
-	// rejoinPause follows a failure to join again.
-	rejoinPause = 500 * time.Millisecond
+	// rejoinPause follows a failure to join again, and one in each rejoinReport is logged.
+	rejoinPause, rejoinReport = 500 * time.Millisecond, 30 * time.Second
 	// connectionWait is how long a connection waits for a server that is between two incarnations.
 	connectionWait = time.Second
 )
@@ -53,7 +53,8 @@ type Cluster struct {
 	Lease time.Duration
 	// Grace is how long a file stays after nothing refers to it. Default an hour.
 	Grace time.Duration
-	// EtcdHistory is how much of etcd's history the master leaves. Default 5 minutes; if negative, it compacts none.
+	// EtcdHistory is how much of etcd's history the master leaves, if etcd has no
+	// other user. Default 5 minutes; if negative, it compacts none.
 	EtcdHistory time.Duration
 }
 
@@ -209,12 +210,12 @@ func (m *Member) run(ctx context.Context, i *incarnation) error {
 
 // rejoin returns nil if ctx ends first.
 func (m *Member) rejoin(ctx context.Context) *incarnation {
-	for reported := ""; ctx.Err() == nil; {
+	for reported := (time.Time{}); ctx.Err() == nil; {
 		i, err := m.join(ctx)
 		if err == nil {
 			return i
-		} else if err.Error() != reported && ctx.Err() == nil {
-			reported = err.Error()
+		} else if time.Since(reported) >= rejoinReport && ctx.Err() == nil {
+			reported = time.Now()
 			m.opts.Logger.Warn("this server cannot join the cluster yet", "error", err)
 		}
 		select {

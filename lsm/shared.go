@@ -201,44 +201,35 @@ func (db *DB) commitGroups(e *treeEdit, progress *manifest.Progress) error {
 	defer db.files.startWriting()()
 	version := db.lastVersion()
 	edit := &manifest.GroupEdit{
-		ID:     db.files.newID(),
-		Atomic: e.flushed == nil && e.moved == nil,
+		ID: db.files.newID(),
 		Mark: manifest.LogMark{
 			Segment: uint64(progress.Log.Position), Version: max(version, db.shared.promised), Written: db.shared.segments.Load(),
 		},
 	}
-	trees, had := db.groupsAfter(e)
+	trees := db.groupsAfter(e)
 	for _, name := range slices.Sorted(maps.Keys(trees)) {
-		change := manifest.GroupChange{Group: &manifest.Group{
+		change := manifest.GroupChange{Event: e.movement, Group: &manifest.Group{
 			Name: name, Log: progress.Incarnation, Flushed: progress.LastVersion, Version: version,
 			Trees: slices.SortedFunc(maps.Values(trees[name]), func(a, b *manifest.Tree) int { return cmp.Compare(a.Name, b.Name) }),
 		}}
-		switch {
-		case e.moved != nil:
-			if change.Event = e.movement; e.movement == manifest.Detached {
-				change.Log, change.Flushed = 0, 0
-			}
-		case len(change.Trees) == 0:
-			change.Event = manifest.Dropped
-		case !had[name]:
-			change.Event = manifest.Made
+		if e.movement == manifest.Detached {
+			change.Log, change.Flushed = 0, 0
 		}
 		edit.Groups = append(edit.Groups, change)
 	}
 	return db.shared.Commit(edit)
 }
 
-// groupsAfter returns the trees, by name, of each group that e touches, and
-// which of those groups had any before.
-func (db *DB) groupsAfter(e *treeEdit) (groups map[string]map[string]*manifest.Tree, had map[string]bool) {
+// groupsAfter returns the trees, by name, of each group that e touches.
+func (db *DB) groupsAfter(e *treeEdit) map[string]map[string]*manifest.Tree {
 	db.mu.Lock()
 	defer db.mu.Unlock()
-	groups, had = map[string]map[string]*manifest.Tree{}, map[string]bool{}
+	groups := map[string]map[string]*manifest.Tree{}
 	treesOf := func(group string) map[string]*manifest.Tree {
 		if groups[group] == nil {
 			groups[group] = map[string]*manifest.Tree{}
 			for _, t := range db.members[group] {
-				groups[group][t.Name()], had[group] = t.state.Load(), true
+				groups[group][t.Name()] = t.state.Load()
 			}
 		}
 		return groups[group]
@@ -257,7 +248,7 @@ func (db *DB) groupsAfter(e *treeEdit) (groups map[string]map[string]*manifest.T
 	for _, c := range e.added {
 		treesOf(c.group)[c.state.Name] = c.state
 	}
-	return groups, had
+	return groups
 }
 
 func (f *liveFiles) newID() base.FileID {

@@ -30,7 +30,7 @@ func newBackupCommand() *cobra.Command {
 			if from.addr != "" {
 				return backUpServer(t.Context(), from, *to, t.options())
 			} else if shared.isGiven() {
-				return withCluster(t, shared, func(c *cluster.Cluster) (*repair.CopyReport, error) { return backUpCluster(t, c, *to) })
+				return withCluster(t, cluster.OpenExisting, shared, func(c *cluster.Cluster) (*repair.CopyReport, error) { return backUpCluster(t, c, *to) })
 			}
 			return repair.BackupDirectory(t.Context(), *data, *to, t.options())
 		})
@@ -78,8 +78,11 @@ func (t *tool) clusterFlags() *clusterFlags {
 	return &c
 }
 
-func withCluster(t *tool, flags *clusterFlags, work func(*cluster.Cluster) (*repair.CopyReport, error)) (*repair.CopyReport, error) {
-	c, err := cluster.Open(t.Context(), flags.config())
+func withCluster(
+	t *tool, open func(context.Context, cluster.Config) (*cluster.Cluster, error), flags *clusterFlags,
+	work func(*cluster.Cluster) (*repair.CopyReport, error),
+) (*repair.CopyReport, error) {
+	c, err := open(t.Context(), flags.config())
 	if err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -11,6 +12,7 @@ import (
 
 	"cloud.google.com/go/bigtable"
 	"cloud.google.com/go/datastore/apiv1/datastorepb"
+	etcd "go.etcd.io/etcd/client/v3"
 	"google.golang.org/api/option"
 	"google.golang.org/grpc"
 
@@ -111,6 +113,18 @@ func TestDataGoesToAClusterAndBack(t *testing.T) {
 			putEverywhere(t, conn, "later")
 			wantEverywhere(t, conn, "alone", "cluster", "later")
 		})
+	}
+}
+
+func TestBackupFoundsNoCluster(t *testing.T) {
+	space, store := clustertest.Etcd(t), t.TempDir()
+	_, err := runTool(t, "backup", "--to", t.TempDir(), "--etcd", space.Addr, "--cluster", space.Prefix, "--store", "file://"+store)
+	if err == nil || !strings.Contains(err.Error(), "no cluster") {
+		t.Errorf("got %v", err)
+	}
+	keys := must(space.Client(t).Get(t.Context(), "/stele/"+space.Prefix, etcd.WithPrefix()))
+	if objects := must(os.ReadDir(store)); keys.Count > 0 || len(objects) > 0 {
+		t.Errorf("it left %v and %v", keys.Kvs, objects)
 	}
 }
 

@@ -22,7 +22,7 @@ func newRestoreCommand() *cobra.Command {
 			if !shared.isGiven() {
 				return repair.Restore(t.Context(), *from, *data, t.options())
 			}
-			return withCluster(t, shared, func(c *cluster.Cluster) (*repair.CopyReport, error) {
+			return withCluster(t, cluster.Open, shared, func(c *cluster.Cluster) (*repair.CopyReport, error) {
 				return backup.Restore(t.Context(), *from, c, t.options())
 			})
 		})

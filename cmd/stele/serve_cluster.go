@@ -28,7 +28,7 @@ func (m *memberSettings) add(flags *flag.FlagSet) {
 	flags.Var(&m.cacheSize, "cache-size", "keep at most `SIZE` there")
 	flags.DurationVar(&m.lease, "lease", cluster.DefaultLease, "other servers take over when this one has been silent for `TIME`")
 	flags.DurationVar(&m.grace, "gc-grace", cluster.DefaultGrace, "delete a file of the cluster `TIME` after nothing refers to it")
-	flags.DurationVar(&m.history, "etcd-history", cluster.DefaultHistory, "compact etcd's history beyond `TIME`; 0 leaves that to etcd")
+	flags.DurationVar(&m.history, "etcd-history", cluster.DefaultHistory, "compact etcd's history beyond `TIME` if it has no other user; 0 leaves that to etcd")
 }
 
 func (m *memberSettings) check(given map[string]bool) error {

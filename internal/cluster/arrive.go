@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -15,20 +14,16 @@ import (
 	"github.com/stele/stele/lsm"
 )
 
-const (
-	// storeRequests is how many reads of manifests, or deletes, are in flight at once.
-	storeRequests = 32
-	// arrivalPause follows a group's failure to load.
-	arrivalPause = 2 * time.Second
-)
+// storeRequests is how many reads of manifests, or deletes, are in flight at once.
+const storeRequests = 32
 
 // arrivals loads the groups that were handed to this server, and takes over those of dead ones.
 type arrivals struct {
 	*Node
-	retryAt map[string]time.Time
+	setbacks map[string]setback
 }
 
-func newArrivals(n *Node) *arrivals { return &arrivals{n, map[string]time.Time{}} }
+func newArrivals(n *Node) *arrivals { return &arrivals{n, map[string]setback{}} }
 
 // consignment is groups whose descriptors name one owner.
 type consignment struct {
@@ -38,12 +33,12 @@ type consignment struct {
 }
 
 func (a *arrivals) admit() {
-	maps.DeleteFunc(a.retryAt, func(_ string, at time.Time) bool { return time.Now().After(at) })
 	for _, c := range a.due() {
-		started := time.Now()
+		started, before := time.Now(), a.events.arrivals.Load()
 		slices.SortFunc(c.groups, func(x, y *holding) int { return x.Manifest.Compare(y.Manifest) })
-		if a.receive(c); c.owner != a.id {
-			a.log.Info("took over groups", "from", c.owner, "groups", len(c.groups), "time", time.Since(started))
+		a.receive(c)
+		if arrived := a.events.arrivals.Load() - before; arrived > 0 && c.owner != a.id {
+			a.log.Info("took over groups", "from", c.owner, "groups", arrived, "time", time.Since(started))
 		}
 	}
 }
@@ -54,7 +49,7 @@ func (a *arrivals) due() map[ID]consignment {
 	defer a.mu.Unlock()
 	due := map[ID]consignment{}
 	take := func(e *entry) {
-		if _, failed := a.retryAt[e.name]; failed || a.here[e.name] != nil || a.forgotten[e.name] != 0 {
+		if a.here[e.name] != nil || a.forgotten[e.name] != 0 || time.Now().Before(a.setbacks[e.name].retryAt) {
 			return
 		}
 		h := newHolding(e.name)
@@ -124,6 +119,7 @@ func (a *arrivals) adopt(groups []*holding) {
 	names := namesOf(groups)
 	err := a.adoptInLayers(names)
 	if err == nil {
+		a.clearFaults(names)
 		a.open(groups)
 		a.events.arrivals.Add(int64(len(groups)))
 		return
@@ -136,17 +132,6 @@ func (a *arrivals) adopt(groups []*holding) {
 	}
 	a.detach(names)
 	a.putOff(groups, err)
-}
-
-func (a *arrivals) putOff(groups []*holding, cause error) {
-	if a.ctx.Err() == nil {
-		a.log.Error("groups could not be loaded", "count", len(groups), "first", groups[0].name, "error", cause)
-		a.events.failures.Add(int64(len(groups)))
-	}
-	for _, h := range groups {
-		a.retryAt[h.name] = time.Now().Add(arrivalPause)
-	}
-	a.forget(groups)
 }
 
 // Stored says which manifest describes a group.
@@ -183,7 +168,7 @@ func (c *Cluster) readGroups(ctx context.Context, wanted []Stored) ([]*manifest.
 	if err := reads.Wait(); err != nil {
 		return nil, err
 	} else if i := slices.Index(groups, nil); i >= 0 {
-		return nil, fmt.Errorf("manifest %v lacks group %q", wanted[i].Manifest, wanted[i].Name)
+		return nil, fmt.Errorf("%w: manifest %v lacks group %q", lsm.ErrCorrupt, wanted[i].Manifest, wanted[i].Name)
 	}
 	return groups, nil
 }

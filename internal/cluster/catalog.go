@@ -10,6 +10,7 @@ import (
 
 	"github.com/stele/stele/internal/base"
 	"github.com/stele/stele/internal/manifest"
+	"github.com/stele/stele/lsm"
 	"github.com/stele/stele/wal"
 )
 
@@ -20,6 +21,8 @@ const settleTime = 2 * time.Second
 type update struct {
 	holding *holding
 	next    *descriptor
+	// attached says whether the engine has the group afterwards.
+	attached bool
 }
 
 // commit is the engine's catalog: it stores one manifest for all the groups of
@@ -39,7 +42,10 @@ func (n *Node) commit(edit *manifest.GroupEdit) error {
 	}
 	n.catalogMu.Lock()
 	defer n.catalogMu.Unlock()
-	updates, made := n.planUpdates(edit)
+	updates, made, err := n.planUpdates(edit)
+	if err != nil {
+		return err
+	}
 	changes := n.changesFor(updates)
 	if edit.Mark != n.mark {
 		changes = append(changes, n.marking(edit.Mark))
@@ -83,9 +89,15 @@ func (n *Node) fail(err error) error {
 
 // planUpdates also returns the groups that are new. They are held, closed, from
 // now on, so that they are not taken for arrivals when the view shows them.
-func (n *Node) planUpdates(edit *manifest.GroupEdit) (updates []update, made []*holding) {
+func (n *Node) planUpdates(edit *manifest.GroupEdit) (updates []update, made []*holding, err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	for _, g := range edit.Groups {
+		// A tree that is made while its group arrives or leaves would replace all the others.
+		if h := n.here[g.Name]; h != nil && !h.attached && g.Event != manifest.Attached {
+			return nil, nil, fmt.Errorf("%w: group %q is between two servers", lsm.ErrDetached, g.Name)
+		}
+	}
 	var orphaned []*calls
 	for _, g := range edit.Groups {
 		h := n.here[g.Name]
@@ -103,12 +115,12 @@ func (n *Node) planUpdates(edit *manifest.GroupEdit) (updates []update, made []*
 		if next.isEmpty() && !next.Claimed {
 			orphaned, next = append(orphaned, h.running()...), nil
 		}
-		updates = append(updates, update{h, next})
+		updates = append(updates, update{h, next, g.Event != manifest.Detached})
 	}
 	for _, h := range made {
 		h.inherited = slices.Clone(orphaned) // the calls on a tablet go on in its halves
 	}
-	return updates, made
+	return updates, made, nil
 }
 
 // describe returns a descriptor that has no owner yet.
@@ -144,7 +156,7 @@ func (n *Node) noteUpdates(updates []update, revision int64) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, u := range updates {
-		if u.holding.revision = revision; u.next == nil {
+		if u.holding.revision, u.holding.attached = revision, u.attached; u.next == nil {
 			n.forgetLocked(u.holding)
 		} else {
 			u.holding.descriptor = *u.next

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"os"
 	"os/exec"
 	"strings"
 	"sync"
@@ -60,6 +61,20 @@ func TestOpenRefuses(t *testing.T) {
 	}
 }
 
+func TestAStoreThatTakesNoWritesFoundsNothing(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	mistyped := r.config
+	mistyped.Store += "/link/store"
+	r.must(os.Symlink(r.dir+"/nowhere", r.dir+"/link"))
+	impatient, cancel := context.WithTimeout(r.ctx, 2*time.Second)
+	defer cancel()
+	if _, err := Open(impatient, mistyped); err == nil {
+		t.Fatal("it opened")
+	}
+	r.open(r.config)
+}
+
 func TestEtcdWithTLSAndAUser(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
@@ -98,6 +113,9 @@ func TestEtcdWithTLSAndAUser(t *testing.T) {
 	n, err := r.open(r.config).Join(r.ctx, "127.0.0.1:1", time.Second)
 	r.must(err)
 	r.must(errors.Join(n.announce(func(self *serverRecord) { self.Leaving = true }), n.Refresh(r.ctx), n.renew(), n.Close()))
+	if err := n.compactIfAlone(r.ctx, 1); !errors.Is(err, errOtherUsers) {
+		t.Errorf("a user who sees only the cluster's keys compacted the history: %v", err)
+	}
 
 	r.config.Etcd = Etcd{Endpoints: []string{addr}}
 	impatient, cancel := context.WithTimeout(r.ctx, time.Second)

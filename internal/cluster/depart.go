@@ -34,9 +34,9 @@ func (n *Node) depart(urgent bool) {
 		switch {
 		case n.holding(h.name) != h: // it was split or dropped
 		case next.Owner != 0:
-			updates = append(updates, update{h, &next})
+			updates = append(updates, update{holding: h, next: &next})
 		case h.isEmpty():
-			updates = append(updates, update{h, nil})
+			updates = append(updates, update{holding: h})
 		}
 	}
 	// The groups of a transaction that fails, because a target has died, arrive here again.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -96,6 +97,36 @@ func TestServerCutOffFromTheStoreGivesUpItsLease(t *testing.T) {
 	}
 }
 
+func TestServerThatCanOnlyReadTheStoreGivesUpItsLease(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.config.Lease = 3 * time.Second
+	crippled := r.start()
+	r.set(crippled, "g", "k", "v")
+	// Its way to the store has everything, but a link to nowhere for the files.
+	way := t.TempDir()
+	for _, name := range []string{"CLUSTER", "CLUSTER-LOG", "log", "manifests"} {
+		r.must(os.Symlink(r.dir+"/"+name, way+"/"+name))
+	}
+	r.must(errors.Join(os.Symlink(way+"/nowhere", way+"/files"), os.Symlink(way, way+"/link"), os.Rename(way+"/link", crippled.toStore)))
+	r.config.Lease = patience
+	other := r.start()
+	if crippled.engine.Flush() == nil {
+		t.Fatal("the flush succeeded")
+	}
+	r.eventually("the server leaves", func() bool { return crippled.Cause() != nil })
+	if !strings.Contains(crippled.Cause().Error(), "the store") {
+		t.Errorf("it left because %v", crippled.Cause())
+	}
+	<-other.Departed(crippled.id)
+	r.expect(other, "g", "k", "v")
+	impatient, cancel := context.WithTimeout(r.ctx, 2*time.Second)
+	defer cancel()
+	if _, err := crippled.Join(impatient, "127.0.0.1:1", time.Second); err == nil {
+		t.Error("it joined again, and would be given groups that it cannot flush")
+	}
+}
+
 func TestOneStuckMemberOfEtcdCostsNoLease(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
@@ -163,13 +194,18 @@ func TestEachWriteTakesEffectOnceAndIsKnownTo(t *testing.T) {
 	}
 }
 
+// useOwnEtcd is for tests of compaction, which would break the others' reads.
+func (r *rig) useOwnEtcd() {
+	own, err := clustertest.StartEtcd()
+	r.must(err)
+	r.Cleanup(own.Stop)
+	r.space.Addr, r.config.Etcd.Endpoints = own.Addr, []string{own.Addr}
+}
+
 func TestTheViewOutlivesCompaction(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	own, err := clustertest.StartEtcd() // compaction would break the other tests' reads
-	r.must(err)
-	t.Cleanup(own.Stop)
-	r.space.Addr = own.Addr
+	r.useOwnEtcd()
 	r.config.History = 100 * time.Millisecond
 	master, behind := r.start(), r.start()
 	behind.toEtcd.Set(clustertest.Refusing)
@@ -188,4 +224,26 @@ func TestTheViewOutlivesCompaction(t *testing.T) {
 	if got, want := fmt.Sprint(behind.Groups("")), fmt.Sprint(master.Groups("")); got != want || !slices.Equal(behind.counts(), []int{pageSize + 2, 0}) {
 		t.Errorf("the view has %v groups, which differ from the master's", behind.counts())
 	}
+}
+
+func TestTheHistoryOfASharedEtcdIsLeftAlone(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.useOwnEtcd()
+	c, client := r.open(r.config), r.space.Client(t)
+	for _, key := range []string{"\x00", "/registry/pods", "/stele", "/stele0", "\xff\xff"} {
+		made, err := client.Put(r.ctx, key, "")
+		r.must(err)
+		if err := c.compactIfAlone(r.ctx, made.Header.Revision-1); !errors.Is(err, errOtherUsers) {
+			t.Errorf("beside the key %q it gave %v", key, err)
+		}
+		r.must(second(client.Delete(r.ctx, key)))
+		if err := c.compactIfAlone(r.ctx, made.Header.Revision); !errors.Is(err, errOtherUsers) {
+			t.Errorf("just after the key %q it gave %v", key, err)
+		}
+	}
+	r.must(second(client.Get(r.ctx, "any", etcd.WithRev(1))))
+	neighbor, err := client.Put(r.ctx, prefixOf("another")+changedKey, "")
+	r.must(err)
+	r.must(c.compactIfAlone(r.ctx, neighbor.Header.Revision))
 }

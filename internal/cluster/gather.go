@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -63,12 +64,15 @@ func (n *Node) fetch(ctx context.Context, homes map[string]ID) (held []*holding,
 			return nil, err
 		}
 		var wishes []change
+		var refusal error
 		err := n.await(ctx, func() bool {
 			complete := true
 			held = held[:0]
 			for e := range n.view.each {
 				if !n.gathered(e.name) {
 					continue
+				} else if refusal = n.view.faultOf(e.name); refusal != nil {
+					return true
 				} else if h := n.here[e.name]; h != nil && h.phase == serving {
 					held = append(held, h)
 					continue
@@ -81,7 +85,7 @@ func (n *Node) fetch(ctx context.Context, homes map[string]ID) (held []*holding,
 			}
 			return complete || len(wishes) > 0
 		})
-		if err != nil || len(wishes) == 0 {
+		if err = cmp.Or(err, refusal); err != nil || len(wishes) == 0 {
 			return held, err
 		}
 		if _, err := n.writeAll(wishes, nil); err != nil && !errors.Is(err, errConflict) {
@@ -134,6 +138,8 @@ func (n *Node) Move(ctx context.Context, group string, to ID) error {
 			case !n.view.isLive(to):
 				failure = errors.New("the server is not in the cluster")
 			case e.Owner == to:
+			case n.view.faultOf(group) != nil:
+				failure = n.view.faultOf(group)
 			case !n.view.isLive(e.Owner) || n.view.wishes[group].value.To == to:
 				return false
 			default:

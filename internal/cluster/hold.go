@@ -52,7 +52,7 @@ func (c *Cluster) Hold(ctx context.Context) (*Snapshot, error) {
 	}()
 	if err := s.read(ctx); err != nil {
 		s.Release()
-		return nil, c.config.Etcd.explain(err)
+		return nil, err
 	}
 	return s, nil
 }
@@ -62,10 +62,15 @@ func (s *Snapshot) key() string { return s.cluster.prefix + pinsFolder + ID(s.le
 func (s *Snapshot) read(ctx context.Context) error {
 	c := s.cluster
 	if _, err := c.client.Put(ctx, s.key(), "", etcd.WithLease(s.lease)); err != nil {
-		return err
+		return c.config.Etcd.explain(err)
 	}
 	v, err := loadView(ctx, c.client, c.prefix)
 	if err != nil {
+		return c.config.Etcd.explain(err)
+	}
+	if id, err := c.readIdentity(ctx, etcd.WithRev(v.revision)); err != nil {
+		return err
+	} else if err := c.checkUsable(id.value); err != nil {
 		return err
 	}
 	for e := range v.each {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	etcd "go.etcd.io/etcd/client/v3"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/stele/stele/internal/base"
 	"github.com/stele/stele/internal/cluster/store"
@@ -53,6 +54,16 @@ func (c *Cluster) verify(ctx context.Context, m marker) error {
 	return m.explain(err)
 }
 
+// checkWrites fails unless the stores take every kind of object.
+func (c *Cluster) checkWrites(ctx context.Context) error {
+	probes, ctx := errgroup.WithContext(ctx)
+	for _, kind := range objectKinds {
+		m := c.storeOf(kind)
+		probes.Go(func() error { return m.explain(m.store.Probe(ctx, kind)) })
+	}
+	return probes.Wait()
+}
+
 func (m marker) explain(err error) error {
 	if err != nil {
 		return fmt.Errorf("%s %s: %w", m.role, m.url, err)
@@ -61,8 +72,8 @@ func (m marker) explain(err error) error {
 }
 
 // readIdentity returns revision zero if there is none.
-func (c *Cluster) readIdentity(ctx context.Context) (id stored[identity], err error) {
-	response, err := c.client.Get(ctx, c.prefix+identityKey)
+func (c *Cluster) readIdentity(ctx context.Context, opts ...etcd.OpOption) (id stored[identity], err error) {
+	response, err := c.client.Get(ctx, c.prefix+identityKey, opts...)
 	if err != nil || len(response.Kvs) == 0 {
 		return id, c.config.Etcd.explain(err)
 	}
@@ -74,8 +85,19 @@ func (c *Cluster) readIdentity(ctx context.Context) (id stored[identity], err er
 	return id, base.CheckFormat(fmt.Sprintf("cluster %q", c.config.Name), id.value.Format)
 }
 
-// identify checks that etcd and the stores are those of one cluster, or makes them so.
-func (c *Cluster) identify(ctx context.Context) (stored[identity], error) {
+// checkUsable fails unless id is that of the cluster that was opened, and its data is whole.
+func (c *Cluster) checkUsable(id identity) error {
+	switch {
+	case id.Created != c.created:
+		return fmt.Errorf("etcd no longer has the cluster %q that this process opened", c.config.Name)
+	case id.Restoring:
+		return fmt.Errorf("a restore into cluster %q has not finished; wait for it, or run it again", c.config.Name)
+	}
+	return nil
+}
+
+// identify checks that etcd and the stores are those of one cluster, or makes them so if it may.
+func (c *Cluster) identify(ctx context.Context, mayFound bool) (stored[identity], error) {
 	for {
 		// A founder writes etcd first, so the markers are read first.
 		var marks [len(c.storeMarkers)]identity
@@ -98,8 +120,9 @@ func (c *Cluster) identify(ctx context.Context) (stored[identity], error) {
 		}
 		if id.revision != 0 && !id.value.Founding {
 			return id, nil
-		}
-		if err := c.found(ctx, id, complete); err != nil {
+		} else if !mayFound {
+			return id, c.config.Etcd.explain(fmt.Errorf("there is no cluster %q", c.config.Name))
+		} else if err := c.found(ctx, id, complete); err != nil {
 			return id, err
 		}
 	}
@@ -130,10 +153,8 @@ func (c *Cluster) found(ctx context.Context, id stored[identity], marked bool) e
 	next.Founding = false
 	switch {
 	case id.revision == 0:
-		for _, m := range c.storeMarkers { // a mistyped URL must not become the cluster's
-			if err := m.store.Ping(ctx); err != nil {
-				return m.explain(err)
-			}
+		if err := c.checkWrites(ctx); err != nil { // a mistyped URL must not become the cluster's
+			return err
 		}
 		next = identity{
 			Format: base.FormatVersion, Name: c.config.Name, Created: time.Now().UnixNano(),

@@ -20,12 +20,16 @@ const (
 	logsFolder    = "logs/"
 	groupsFolder  = "groups/"
 	wishesFolder  = "wishes/"
+	faultsFolder  = "faults/"
 	recordsFolder = "records/"
 	locksFolder   = "locks/"
 	pinsFolder    = "pins/"
 )
 
-func prefixOf(cluster string) string { return "/stele/" + cluster + "/" }
+// rootPrefix starts the keys of every cluster.
+const rootPrefix = "/stele/"
+
+func prefixOf(cluster string) string { return rootPrefix + cluster + "/" }
 
 // ID names an incarnation of a server. Later ones are higher.
 type ID uint64
@@ -90,4 +94,11 @@ type wish struct {
 	To ID `json:"to"`
 	// Urgent moves end the calls that outlast the drain; others wait for a quiet moment.
 	Urgent bool `json:"urgent,omitempty"`
+}
+
+// fault says why a group cannot be loaded. It has the lease of the server that keeps trying.
+type fault struct {
+	Cause string `json:"cause"`
+	// Damaged is set if the group needs an object that is damaged or missing.
+	Damaged bool `json:"damaged,omitempty"`
 }

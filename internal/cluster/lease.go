@@ -111,13 +111,19 @@ func (n *Node) renew() error {
 }
 
 // probeStore ends the incarnation if a store has not answered for a lease time,
-// so that servers which can reach it take over.
+// so that servers which can use it take over. After a request has failed, the
+// answer to a read is not enough.
 func (n *Node) probeStore(m marker) {
-	answered := uptime()
+	answered, failures := uptime(), m.store.Requests().Failures
 	for sleep(n.ctx, n.leaseTime/renewals) {
 		// A process that was paused gets one whole attempt.
 		ctx, cancel := context.WithTimeout(n.ctx, max(answered+n.leaseTime-uptime(), n.leaseTime/2))
 		err := n.verify(ctx, m)
+		if err == nil && m.store.Requests().Failures != failures {
+			if err = n.checkWrites(ctx); err == nil {
+				failures = m.store.Requests().Failures
+			}
+		}
 		cancel()
 		if err == nil {
 			answered = uptime()

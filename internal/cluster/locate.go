@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -38,6 +39,8 @@ type holding struct {
 	// The descriptor as etcd has it, written with both n.catalogMu and n.mu held.
 	descriptor
 	revision int64
+	// attached is set while the engine has all its trees. It is guarded like the descriptor.
+	attached bool
 
 	// The rest is guarded by n.mu.
 	phase phase
@@ -101,7 +104,6 @@ func (n *Node) holding(group string) *holding {
 // Pin keeps a group on this server for the length of a call.
 type Pin struct {
 	node     *Node
-	group    string
 	calls    *calls
 	released atomic.Bool
 }
@@ -139,7 +141,6 @@ type Place struct {
 	Server ID
 	// Addr and Secret are the server's.
 	Addr, Secret string
-	Epoch        uint64
 }
 
 // Places returns every live server, oldest first, without a pin.
@@ -153,8 +154,8 @@ func (n *Node) Places() (places []Place) {
 	return places
 }
 
-// Locate finds a group's owner, waiting while it moves or has none. Another
-// server may turn out to have given it up; see Refresh.
+// Locate finds a group's owner, waiting while it moves or has none, but not if it
+// cannot be loaded. Another server may turn out to have given it up; see Refresh.
 func (n *Node) Locate(ctx context.Context, group string) (Place, error) {
 	return n.locate(ctx, group, serving)
 }
@@ -165,35 +166,36 @@ func (n *Node) Continue(ctx context.Context, group string) (Place, error) {
 }
 
 func (n *Node) locate(ctx context.Context, group string, least phase) (place Place, err error) {
-	missing := false
+	var refusal error
 	find := func() (found bool) {
-		place, missing = Place{}, false
+		if place, refusal = (Place{}), n.view.faultOf(group); refusal != nil {
+			return true
+		}
 		if h := n.here[group]; h != nil {
 			if h.phase < least || n.isGathered(group) || n.isLeaseInDoubt() {
 				return false
 			}
 			h.calls.count++
 			h.used = time.Now()
-			place = Place{&Pin{node: n, group: group, calls: h.calls}, n.id, n.addr, n.secret, h.Epoch}
+			place = Place{&Pin{node: n, calls: h.calls}, n.id, n.addr, n.secret}
 			return true
 		}
 		e := n.view.group(group)
-		if missing = e == nil; missing {
+		if e == nil {
+			refusal = ErrMissing
 			return true
 		}
 		owner, live := n.view.servers[e.Owner]
-		place = Place{nil, e.Owner, owner.value.Addr, owner.value.Secret, e.Epoch}
+		place = Place{nil, e.Owner, owner.value.Addr, owner.value.Secret}
 		return live && e.Owner != n.id
 	}
-	if err = n.await(ctx, find); err == nil && missing {
+	// A refusal is believed only from a view that is up to date.
+	if err = n.await(ctx, find); err == nil && refusal != nil {
 		if err = n.Refresh(ctx); err == nil {
 			err = n.await(ctx, find)
 		}
 	}
-	if err == nil && missing {
-		err = ErrMissing
-	}
-	return place, err
+	return place, cmp.Or(err, refusal)
 }
 
 // Claim is Locate, but first makes a missing group, without trees, on the server that has the fewest like it.

@@ -1,12 +1,10 @@
 package cluster
 
 import (
-	"context"
 	"errors"
 	"maps"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	etcd "go.etcd.io/etcd/client/v3"
 
 	"github.com/stele/stele/internal/cluster/balance"
@@ -67,9 +65,9 @@ func (m *master) closeLogs() (changes []change, err error) {
 			changes = append(changes, change{unchanged, []etcd.Op{m.remove(key)}})
 		} else if log.value.End == nil {
 			// The lease is gone, so no segment that is stored from now on gets confirmed.
-			end, failure := store.LogEnd(m.ctx, m.logStore, uint64(id), log.value.Start)
+			end, failure := store.LogEnd(m.ctx, m.logStore, uint64(id), max(log.value.Start, log.value.Written))
 			if failure == nil { // in the wrong store every segment is missing
-				failure = m.verify(m.ctx, m.storeMarkers[1])
+				failure = m.verify(m.ctx, m.storeOf(store.LogObject))
 			}
 			if err = errors.Join(err, failure); failure == nil {
 				log.value.End = &end
@@ -114,7 +112,7 @@ func (m *master) place() (changes []change, _ error) {
 		g := balance.Group[ID]{Name: e.name, Family: m.familyOf(e.name), Server: e.Owner, Size: e.Size, Born: e.created}
 		if w, wished := v.wishes[e.name]; wished && !void[e.name] {
 			g.Server, g.Fixed = w.value.To, true
-		} else if gathering && v.isLive(e.Owner) && !v.servers[e.Owner].value.Leaving {
+		} else if _, failing := v.faults[e.name]; failing || gathering && v.isLive(e.Owner) && !v.servers[e.Owner].value.Leaving {
 			g.Fixed = true
 		}
 		groups = append(groups, g)
@@ -128,20 +126,4 @@ func (m *master) place() (changes []change, _ error) {
 		changes = append(changes, change{[]etcd.Cmp{m.unchanged(key, v.wishes[name].revision)}, []etcd.Op{m.remove(key)}})
 	}
 	return changes, nil
-}
-
-// compactHistory keeps etcd, which by default forgets nothing, from filling up.
-func (n *Node) compactHistory(ctx context.Context) {
-	for old := int64(0); n.config.History > 0 && sleep(ctx, n.config.History); {
-		if old > 0 && n.isMaster() {
-			request, cancel := context.WithTimeout(ctx, connectTime)
-			if _, err := n.client.Compact(request, old); err != nil && !errors.Is(err, rpctypes.ErrCompacted) && ctx.Err() == nil {
-				n.log.Warn("etcd's history could not be compacted", "error", err)
-			}
-			cancel()
-		}
-		n.mu.Lock()
-		old = n.view.revision
-		n.mu.Unlock()
-	}
 }

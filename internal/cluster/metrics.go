@@ -27,8 +27,8 @@ func (n *Node) Collect(out chan<- prometheus.Metric) {
 		master = 1
 	}
 	for id, owned := range n.view.owned {
-		if !n.view.isLive(id) {
-			unserved += len(owned)
+		if unserved += len(owned); n.view.isLive(id) {
+			unserved -= n.view.loadable(id)
 		}
 	}
 	n.mu.Unlock()
@@ -36,7 +36,7 @@ func (n *Node) Collect(out chan<- prometheus.Metric) {
 	gauge("servers", "Live servers.", servers)
 	gauge("desired_servers", "Servers that the load calls for.", n.DesiredServers())
 	gauge("groups", "Groups on this server.", groups)
-	gauge("groups_unserved", "Groups of the cluster whose owner is dead.", unserved)
+	gauge("groups_unserved", "Groups of the cluster whose owner is dead or cannot load them.", unserved)
 	gauge("moves_pending", "Moves and takeovers of the cluster that have not happened yet.", pending)
 	counter("joins_total", "Incarnations of this server.", &n.events.joins)
 	counter("arrivals_total", "Groups that this server has loaded.", &n.events.arrivals)

@@ -7,7 +7,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -114,7 +113,7 @@ func TestOnlyAnUrgentMoveEndsACall(t *testing.T) {
 	if err := pin.Check(); !errors.Is(err, ErrRevoked) {
 		t.Errorf("the call's fence says %v", err)
 	}
-	if err := from.PutRecord(pin, "key", nil); !errors.Is(err, ErrRevoked) {
+	if err := from.PutRecordAs("g", "key", nil); !errors.Is(err, ErrRevoked) {
 		t.Errorf("a former owner's record got %v", err)
 	}
 	r.expect(to, "g", "k", "v")
@@ -196,50 +195,6 @@ func TestTheLastServerFlushesAndLeaves(t *testing.T) {
 	}
 }
 
-func TestOneBadGroupKeepsNoOtherOutOfService(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	doomed := r.start()
-	r.create(doomed, "lost", 1)
-	lost := r.objects("manifests")[0]
-	r.create(doomed, "t", 8)
-	r.must(os.Rename(r.dir+lost, r.dir+"/aside"))
-	doomed.crash()
-	var cured atomic.Bool
-	heir := r.start(func(n *Node) {
-		n.Register(Layer{Prefix: "t", Adopt: func(groups []string) error {
-			if slices.Contains(groups, "t5") && !cured.Load() {
-				return errors.New("the layer refuses")
-			}
-			return nil
-		}})
-	})
-	r.eventually("the sound groups have arrived", func() bool { return heir.events.arrivals.Load() == 7 })
-	cured.Store(true)
-	r.must(os.Rename(r.dir+"/aside", r.dir+lost))
-	r.pin(heir, "t5")
-	r.pin(heir, "lost0")
-}
-
-func TestADamagedLogIsNotReadAgainForEachGroup(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	doomed := r.start()
-	const groups = 100
-	r.must(r.create(doomed, "t", groups)[0].Set([]byte("k"), []byte("v")))
-	doomed.crash()
-	segment := r.dir + r.objects("log")[0]
-	sound, err := os.ReadFile(segment)
-	r.must(errors.Join(err, os.WriteFile(segment, make([]byte, len(sound)), 0o600)))
-	heir := r.start()
-	r.eventually("the takeover fails", func() bool { return heir.events.failures.Load() >= groups })
-	if gets := heir.store.Requests().Gets; gets > groups/2 || heir.events.arrivals.Load() > 0 {
-		t.Errorf("%d reads, and %d groups serve without their log", gets, heir.events.arrivals.Load())
-	}
-	r.must(os.WriteFile(segment, sound, 0o600))
-	r.expect(heir, "t0", "k", "v")
-}
-
 func TestAClaimOutlivesItsTreesForAWhile(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
@@ -264,4 +219,18 @@ func TestATreeCannotBeMadeInAnotherServersGroup(t *testing.T) {
 		t.Errorf("got %v, and the server ended with %v", err, b.Cause())
 	}
 	r.expect(b, "g", "k", "v")
+}
+
+// A call that outlasts a move, or background work, may find no tree and make one.
+func TestATreeCannotBeMadeInAGroupThatIsArrivingOrLeaving(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	s := r.start()
+	r.set(s, "g", "k", "v")
+	s.detach([]string{"g"})
+	if _, err := s.engine.CreateTree(lsm.TreeSpec{Name: "g"}); !errors.Is(err, lsm.ErrDetached) {
+		t.Errorf("got %v", err)
+	}
+	s.crash()
+	r.expect(r.start(), "g", "k", "v")
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
@@ -79,19 +78,13 @@ type Node struct {
 func (c *Cluster) Join(ctx context.Context, addr string, drainTime time.Duration) (*Node, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTime)
 	defer cancel()
-	id, err := c.identify(ctx)
-	switch {
-	case err != nil:
+	id, err := c.identify(ctx, false)
+	if err != nil {
 		return nil, err
-	case id.value.Created != c.created:
-		return nil, fmt.Errorf("cluster %q was founded anew since this server started", c.config.Name)
-	case id.value.Restoring:
-		return nil, fmt.Errorf("a restore into cluster %q has not finished; wait for it, or run it again", c.config.Name)
-	}
-	for _, m := range c.distinctStores() {
-		if err := m.store.Ping(ctx); err != nil {
-			return nil, m.explain(err)
-		}
+	} else if err := c.checkUsable(id.value); err != nil {
+		return nil, err
+	} else if err := c.checkWrites(ctx); err != nil {
+		return nil, err
 	}
 	n := &Node{
 		Cluster: c, addr: addr, secret: rand.Text(), drainTime: drainTime, vacantTime: vacantTime, turn: 1, stopWork: func() {}, breakWatch: func() {},
@@ -191,7 +184,7 @@ func (n *Node) HandOver() {
 	ctx, cancel := context.WithTimeout(n.ctx, 2*n.drainTime+2*n.leaseTime)
 	defer cancel()
 	_ = n.await(ctx, func() bool { // what is left then fails over
-		return n.view.servers[n.id].value.Leaving && (len(n.here)+len(n.view.owned[n.id]) == 0 || len(n.view.staying()) == 0)
+		return n.view.servers[n.id].value.Leaving && (len(n.here)+n.view.loadable(n.id) == 0 || len(n.view.staying()) == 0)
 	})
 }
 

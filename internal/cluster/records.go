@@ -27,21 +27,13 @@ func (n *Node) Records(prefix string) map[string][]byte {
 	return records
 }
 
-// PutRecord publishes a value if this server still owns the pin's group, and
-// returns once the map has it. Only ErrGone leaves the outcome unknown.
-func (n *Node) PutRecord(pin *Pin, key string, value []byte) error {
-	return n.PutRecordAs(pin.group, key, value)
-}
-
-// DeleteRecord withdraws a value, as PutRecord publishes one.
-func (n *Node) DeleteRecord(pin *Pin, key string) error { return n.DeleteRecordAs(pin.group, key) }
-
-// PutRecordAs is PutRecord for a layer that holds no pin on the group.
+// PutRecordAs publishes a value if this server owns the group, and returns once
+// the map has it. Only ErrGone leaves the outcome unknown.
 func (n *Node) PutRecordAs(group, key string, value []byte) error {
 	return n.writeAs(group, etcd.OpPut(n.prefix+recordsFolder+key, string(value)))
 }
 
-// DeleteRecordAs is DeleteRecord for a layer that holds no pin on the group.
+// DeleteRecordAs withdraws a value, as PutRecordAs publishes one.
 func (n *Node) DeleteRecordAs(group, key string) error {
 	return n.writeAs(group, etcd.OpDelete(n.prefix+recordsFolder+key))
 }

@@ -47,23 +47,18 @@ func (s *sweeper) run(ctx context.Context) {
 	}
 }
 
-func (s *sweeper) storeOf(kind store.Kind) *store.Store {
-	if kind == store.LogObject {
-		return s.logStore
-	}
-	return s.store
-}
-
 func (s *sweeper) sweep(ctx context.Context) error {
 	// Listing comes first, so that the view knows the author of every object.
 	var objects []store.Object
-	for _, kind := range []store.Kind{store.FileObject, store.ManifestObject, store.LogObject} {
-		for object, err := range s.storeOf(kind).Objects(ctx, kind) {
-			if err != nil {
-				return err
-			}
-			objects = append(objects, object)
+	for _, kind := range objectKinds {
+		m := s.storeOf(kind)
+		listed, err := m.store.Objects(ctx, kind)
+		if err != nil {
+			return err
+		} else if err := s.verify(ctx, m); err != nil { // in another cluster's store everything is garbage
+			return err
 		}
+		objects = append(objects, listed...)
 	}
 	if err := s.Refresh(ctx); err != nil {
 		return err
@@ -71,17 +66,15 @@ func (s *sweeper) sweep(ctx context.Context) error {
 	s.mu.Lock()
 	v := s.view.clone()
 	s.mu.Unlock()
-	needs, err := s.mark(ctx, v)
-	if err != nil {
-		return err
-	}
+	needs, unread := s.mark(ctx, v)
 	// A backup needs nothing that was garbage before its pin was made.
 	oldestPin := slices.Min(append(slices.Collect(maps.Values(v.pins)), v.revision+1))
 	dead, now := map[objectKey]moment{}, time.Now()
 	var deletes errgroup.Group
 	deletes.SetLimit(storeRequests)
 	for _, object := range objects {
-		if needs.has(object) {
+		// While a manifest is unreadable, any file may be needed.
+		if unread != nil && object.Kind != store.LogObject || needs.has(object) {
 			continue
 		}
 		key := objectKey{object.Kind, object.Key}
@@ -94,14 +87,18 @@ func (s *sweeper) sweep(ctx context.Context) error {
 			deletes.Go(func() error { return s.delete(ctx, object) })
 		}
 	}
+	if unread != nil { // garbage stays garbage, so its grace goes on
+		maps.DeleteFunc(s.dead, func(key objectKey, _ moment) bool { return key.kind == store.LogObject })
+		maps.Copy(dead, s.dead)
+	}
 	s.dead = dead
-	return deletes.Wait()
+	return errors.Join(unread, deletes.Wait())
 }
 
 func (s *sweeper) delete(ctx context.Context, object store.Object) error {
 	err := errors.Join(ctx.Err(), s.Check())
 	if err == nil {
-		err = s.storeOf(object.Kind).Delete(ctx, object.Key)
+		err = s.storeOf(object.Kind).store.Delete(ctx, object.Key)
 	}
 	if err == nil {
 		s.events.swept.Add(1)

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"errors"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -12,12 +13,16 @@ import (
 	"github.com/stele/stele/lsm"
 )
 
-// sweep runs the collector at once, as if the grace had passed since its last run.
-func (r *rig) sweep(s *sweeper) {
-	r.Helper()
+func (s *sweeper) skipGrace() {
 	for key, d := range s.dead {
 		s.dead[key] = moment{d.at.Add(-s.config.Grace), d.revision}
 	}
+}
+
+// sweep runs the collector at once, as if the grace had passed since its last run.
+func (r *rig) sweep(s *sweeper) {
+	r.Helper()
+	s.skipGrace()
 	r.must(s.announce(func(self *serverRecord) { self.Floor = s.engine.Floor() }))
 	r.must(s.sweep(r.ctx))
 }
@@ -104,6 +109,40 @@ func TestAHoldKeepsWhatItNeedsAndNoOlderGarbage(t *testing.T) {
 	r.eventually("the rest goes", func() bool { r.sweep(sweeper); return len(r.objects("files")) == 0 })
 }
 
+func TestAnUnreadableManifestKeepsFilesButNotFlushedLogs(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	s := r.start()
+	sweeper := newSweeper(s.Node)
+	r.fill(s, "t")
+	files := r.objects("files")
+	for _, name := range r.objects("manifests") {
+		r.must(os.Truncate(r.dir+name, 1))
+	}
+	r.must(s.announce(func(self *serverRecord) { self.Floor = s.engine.Floor() }))
+	for range 2 {
+		if err := sweeper.sweep(r.ctx); !errors.Is(err, lsm.ErrCorrupt) {
+			t.Errorf("the sweep gave %v", err)
+		}
+		sweeper.skipGrace()
+	}
+	if !slices.Equal(r.objects("files"), files) || len(r.objects("log")) > 0 {
+		t.Errorf("the store has %v", r.objects(""))
+	}
+}
+
+func TestAnotherClustersStoreIsNotSwept(t *testing.T) {
+	t.Parallel()
+	r, other := newRig(t), newRig(t)
+	r.config.Lease = maxLease // so that the sweep comes before the probe
+	s := r.start()
+	other.set(other.start(), "g", "k", "v")
+	r.must(errors.Join(os.Remove(s.toStore), os.Symlink(other.dir, s.toStore)))
+	if err := newSweeper(s.Node).sweep(r.ctx); !errors.Is(err, errWrongStore) || len(other.objects("log")) != 1 {
+		t.Errorf("the sweep gave %v, and left the other cluster %v", err, other.objects(""))
+	}
+}
+
 func TestTheMasterCollectsByItself(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
@@ -130,6 +169,7 @@ func TestRestoreShutsServersOutUntilItHasFinished(t *testing.T) {
 	refused(c.Restore(r.ctx, func(uint64) ([]*manifest.Group, error) { return nil, errors.New("interrupted") }), "interrupted")
 	_, err := c.Join(r.ctx, "127.0.0.1:1", time.Second)
 	refused(err, "has not finished")
+	refused(second(c.Hold(r.ctx)), "has not finished") // a backup would have a part of the data, or none
 	r.must(c.Restore(r.ctx, upload))
 	refused(c.Restore(r.ctx, upload), "holds data")
 	s := r.start()

@@ -65,7 +65,7 @@ func (c *Cluster) remove(key string) etcd.Op { return etcd.OpDelete(c.prefix + k
 
 // value is what the keys hold as JSON.
 type value interface {
-	serverRecord | logRecord | descriptor | wish | identity
+	serverRecord | logRecord | descriptor | wish | fault | identity
 }
 
 func encode[T value](v T) string {

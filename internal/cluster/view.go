@@ -35,7 +35,7 @@ type view struct {
 	revision int64
 	// layout is the last revision at which a group came or went, or a record changed.
 	layout int64
-	// placement is the last revision at which a server, an owner or a wish changed.
+	// placement is the last revision at which a server, an owner, a wish or a fault changed.
 	placement int64
 
 	groups  *btree.BTreeG[*entry]
@@ -43,6 +43,7 @@ type view struct {
 	servers map[ID]stored[serverRecord]
 	logs    map[ID]stored[logRecord]
 	wishes  map[string]stored[wish]
+	faults  map[string]stored[fault]
 	records map[string][]byte
 	locks   map[string]ID
 	pins    map[string]int64 // the revision at which each was made
@@ -56,6 +57,7 @@ func newView(prefix string) *view {
 		servers: map[ID]stored[serverRecord]{},
 		logs:    map[ID]stored[logRecord]{},
 		wishes:  map[string]stored[wish]{},
+		faults:  map[string]stored[fault]{},
 		records: map[string][]byte{},
 		locks:   map[string]ID{},
 		pins:    map[string]int64{},
@@ -100,6 +102,8 @@ func (v *view) apply(pair *mvccpb.KeyValue, deleted bool) error {
 		err = v.applyGroup(name, pair, deleted)
 	case wishesFolder:
 		v.placement, err = pair.ModRevision, applyJSON(v.wishes, name, pair, deleted)
+	case faultsFolder:
+		v.placement, err = pair.ModRevision, applyJSON(v.faults, name, pair, deleted)
 	case serversFolder:
 		if err = id.UnmarshalText([]byte(name)); err == nil {
 			was, known := v.servers[id]
@@ -178,7 +182,8 @@ func (v *view) applyGroup(name string, pair *mvccpb.KeyValue, deleted bool) erro
 func (v *view) clone() *view {
 	return &view{
 		prefix: v.prefix, revision: v.revision, placement: v.placement, groups: v.groups.Clone(),
-		servers: maps.Clone(v.servers), logs: maps.Clone(v.logs), wishes: maps.Clone(v.wishes), locks: maps.Clone(v.locks), pins: maps.Clone(v.pins),
+		servers: maps.Clone(v.servers), logs: maps.Clone(v.logs), wishes: maps.Clone(v.wishes),
+		faults: maps.Clone(v.faults), locks: maps.Clone(v.locks), pins: maps.Clone(v.pins),
 	}
 }
 

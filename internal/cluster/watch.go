@@ -162,13 +162,6 @@ func (n *Node) Refresh(ctx context.Context) error {
 	return n.awaitRevision(ctx, changed.ModRevision)
 }
 
-// Changed returns a channel that is closed at the next change of the map.
-func (n *Node) Changed() <-chan struct{} {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.changed
-}
-
 // Departed returns a channel that is closed once the map no longer has the server.
 func (n *Node) Departed(id ID) <-chan struct{} {
 	n.mu.Lock()
@@ -191,7 +184,9 @@ func (n *Node) repeat(ctx context.Context, interval time.Duration, step func()) 
 	ticks := time.NewTicker(interval)
 	defer ticks.Stop()
 	for ctx.Err() == nil {
-		changed := n.Changed()
+		n.mu.Lock()
+		changed := n.changed
+		n.mu.Unlock()
 		step()
 		select {
 		case <-changed:

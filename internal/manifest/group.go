@@ -47,12 +47,8 @@ func (g *Group) Files() map[string]int64 {
 type Event uint8
 
 const (
-	// Changed is a flush, a compaction, or a change of some of its trees.
+	// Changed is a flush, a compaction, or a change of its trees, which may leave none.
 	Changed Event = iota
-	// Made says that the server had no tree of it before.
-	Made
-	// Dropped says that it has no tree left.
-	Dropped
 	// Attached says that the server has taken it on.
 	Attached
 	// Detached says that the server has let go of it, with every commit in the files.
@@ -67,13 +63,13 @@ type GroupChange struct {
 
 // LogMark is where the replay of a server's log starts.
 type LogMark struct {
-	Segment uint64 `json:"segment"`
+	Segment uint64
 	// Version is at or above all that the server has committed before that
 	// segment, and all that it has promised to reads.
-	Version base.Version `json:"version"`
+	Version base.Version
 	// Written is how many segments there were at the edit. A backup that has the
 	// edit needs them too. It must be stored no later than any of the edit's groups.
-	Written uint64 `json:"written"`
+	Written uint64
 }
 
 // GroupEdit is what a server tells the cluster of one change to its trees.
@@ -81,9 +77,8 @@ type GroupEdit struct {
 	// ID is free for an object that holds the groups.
 	ID     base.FileID
 	Groups []GroupChange
-	// Atomic says that the groups must change together. Mark never moves before they have.
-	Atomic bool
-	Mark   LogMark
+	// Mark never moves before the groups have changed.
+	Mark LogMark
 }
 
 type storedGroups struct {

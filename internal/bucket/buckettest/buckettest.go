@@ -50,12 +50,33 @@ func Isolate(t testing.TB, endpoint string) {
 // gives its one empty bucket. It skips the test if SeaweedFS is not installed.
 func Start(t testing.TB, name string) *bucket.Bucket {
 	t.Helper()
-	store, err := Run(programs.Find(t, "seaweedfs", "weed"), name)
+	return start(t, name, "")
+}
+
+// The users of a store from StartSigned. Each one's name is also its access key and its secret.
+const Writer, Reader = "writer", "reader"
+
+// StartSigned is Start for a store that takes only signed requests. The variables are the Writer's.
+func StartSigned(t testing.TB, name string) *bucket.Bucket {
+	t.Helper()
+	return start(t, name, Writer)
+}
+
+// SignAs sets the credentials of the clients that are made from now on.
+func SignAs(t testing.TB, user string) {
+	t.Setenv("AWS_ACCESS_KEY_ID", user)
+	t.Setenv("AWS_SECRET_ACCESS_KEY", user)
+}
+
+func start(t testing.TB, name, user string) *bucket.Bucket {
+	t.Helper()
+	store, err := run(programs.Find(t, "seaweedfs", "weed"), name, user)
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(store.Stop)
 	Isolate(t, "http://"+store.Addr)
+	SignAs(t, user)
 	b, err := bucket.Open(bucket.Scheme + name)
 	if err != nil {
 		t.Fatal(err)
@@ -70,22 +91,33 @@ type Store struct {
 }
 
 // Run starts the program weed with one empty bucket.
-func Run(weed, name string) (*Store, error) {
+func Run(weed, name string) (*Store, error) { return run(weed, name, "") }
+
+const identities = `{"identities": [
+	{"name": "writer", "credentials": [{"accessKey": "writer", "secretKey": "writer"}], "actions": ["Admin"]},
+	{"name": "reader", "credentials": [{"accessKey": "reader", "secretKey": "reader"}], "actions": ["Read", "List"]}]}`
+
+// run asks for signatures if there is a user.
+func run(weed, name, user string) (*Store, error) {
 	port, err := daemon.FreePort(0, 1, 2, 3, grpcOffset, grpcOffset+1, grpcOffset+2, grpcOffset+3)
 	if err != nil {
 		return nil, err
 	}
 	addr := daemon.Loopback(port + 3)
-	client, err := minio.New(addr, &minio.Options{Creds: credentials.NewStaticV4("", "", "")})
+	client, err := minio.New(addr, &minio.Options{Creds: credentials.NewStaticV4(user, user, "")})
 	if err != nil {
 		return nil, err
 	}
 	service, err := daemon.StartService(addr, func(dir string) *exec.Cmd {
-		return exec.Command(weed, "-logdir="+dir, "server", "-dir="+dir, "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.peers=none",
+		cmd := exec.Command(weed, "-logdir="+dir, "server", "-dir="+dir, "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.peers=none",
 			fmt.Sprint("-master.port=", port), fmt.Sprint("-volume.port=", port+1), fmt.Sprint("-filer.port=", port+2),
 			"-s3", fmt.Sprint("-s3.port=", port+3), "-s3.port.iceberg=0", "-s3.iam=false",
 			"-master.volumeSizeLimitMB=256", "-volume.max=64", "-volume.preStopSeconds=0",
 			"-filer.localSocket="+dir+"/f.sock", "-s3.localSocket="+dir+"/s.sock")
+		if config := dir + "/s3.json"; user != "" {
+			cmd.Args, cmd.Err = append(cmd.Args, "-s3.config="+config), os.WriteFile(config, []byte(identities), 0o600)
+		}
+		return cmd
 	}, func() error {
 		// The client itself would wait ever longer between tries.
 		conn, err := net.Dial("tcp", addr)

@@ -161,12 +161,7 @@ func TestABackupUnderLoadIsCompleteAndConsistent(t *testing.T) {
 func TestFilesStayUntilABackupEnds(t *testing.T) {
 	ctx, c := t.Context(), newCluster(t)
 	s := join(t, c)
-	isEmpty := func() bool {
-		for _, err := range c.Store().Objects(ctx, store.FileObject) {
-			return must(false, err)
-		}
-		return true
-	}
+	isEmpty := func() bool { return len(must(c.Store().Objects(ctx, store.FileObject))) == 0 }
 	fill := func(name string) *lsm.Tree {
 		tree := s.tree(name)
 		must(0, errors.Join(tree.Set(key, []byte(name)), s.db.Flush()))

@@ -119,16 +119,6 @@ func (c *Cache) Close() error {
 	return c.lock.Close()
 }
 
-// Size returns the bytes that the chunks take.
-func (c *Cache) Size() int64 {
-	if c == nil {
-		return 0
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.size
-}
-
 func (c *Cache) spoolDir() string {
 	if c == nil {
 		return ""

@@ -28,8 +28,8 @@ func (r *rig) markOf(s *server) manifest.LogMark {
 }
 
 func (r *rig) fileNames() (names []string) {
-	for o, err := range r.store.Objects(r.t.Context(), store.FileObject) {
-		names = append(names, must(o, err)(r.t).Name)
+	for _, o := range must(r.store.Objects(r.t.Context(), store.FileObject))(r.t) {
+		names = append(names, o.Name)
 	}
 	slices.Sort(names)
 	return names

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -127,28 +128,46 @@ func (r *reader) Distrust(offset, size int64) {
 }
 
 // Create starts a file. Past one chunk it is spooled to the local disk, so that
-// its upload takes little memory and can be repeated.
+// its upload takes little memory and can be repeated. What a failing disk does
+// not take stays in memory.
 func (f *Files) Create(name string) (filestore.Writer, error) {
 	return &writer{Files: f, name: name}, nil
 }
 
 type writer struct {
 	*Files
-	name    string
-	chunk   []byte
+	name string
+	draft
+	spoolFailed bool
+}
+
+// draft is a file whose first bytes are in the spool, and the rest in memory.
+type draft struct {
 	spool   *os.File
 	spooled int64
+	chunk   []byte
+}
+
+func (d draft) ReadAt(p []byte, offset int64) (n int, err error) {
+	if offset < d.spooled {
+		if n, err = d.spool.ReadAt(p[:min(int64(len(p)), d.spooled-offset)], offset); err != nil || n == len(p) {
+			return n, err
+		}
+	}
+	rest, err := bytes.NewReader(d.chunk).ReadAt(p[n:], offset+int64(n)-d.spooled)
+	return n + rest, err
 }
 
 func (w *writer) Write(p []byte) (int, error) {
-	for done := 0; done < len(p); {
-		if len(w.chunk) == chunkSize {
-			if err := w.spoolChunk(); err != nil {
-				return done, err
-			}
+	for rest := p; len(rest) > 0; {
+		if !w.spoolFailed && len(w.chunk) == chunkSize {
+			w.spoolFailed = w.spoolChunk() != nil
 		}
-		n := min(len(p)-done, chunkSize-len(w.chunk))
-		w.chunk, done = append(w.chunk, p[done:done+n]...), done+n
+		n := len(rest)
+		if !w.spoolFailed {
+			n = min(n, chunkSize-len(w.chunk))
+		}
+		w.chunk, rest = append(w.chunk, rest[:n]...), rest[n:]
 	}
 	return len(p), nil
 }
@@ -171,19 +190,15 @@ func (w *writer) spoolChunk() (err error) {
 
 func (w *writer) Finish() error {
 	defer w.Abort()
-	if w.spool == nil {
-		w.cache.put(chunkID{file: w.name}, w.chunk)
-		return w.store.Put(w.ctx, fileKey(w.name), w.chunk)
+	if !w.spoolFailed {
+		w.cache.put(chunkID{w.name, w.spooled / chunkSize}, w.chunk)
 	}
-	if err := w.spoolChunk(); err != nil {
-		return err
-	}
-	return w.Upload(w.name, w.spool, w.spooled)
+	return w.Upload(w.name, w.draft, w.spooled+int64(len(w.chunk)))
 }
 
 func (w *writer) Abort() {
 	if w.spool != nil {
 		_ = w.spool.Close() // it has no name, and is uploaded or unwanted
 	}
-	w.spool, w.chunk = nil, nil
+	w.draft = draft{}
 }

@@ -3,9 +3,6 @@ package store
 import (
 	"context"
 	"encoding/binary"
-	"errors"
-	"fmt"
-	"io/fs"
 
 	"github.com/stele/stele/internal/base"
 )
@@ -50,9 +47,28 @@ func (l *Log) Append(payloads [][]byte) error {
 	return l.err
 }
 
-// LogEnd returns the first segment at or after from that is missing. Every
-// commit that was acknowledged before the call lies before it.
+// LogEnd returns the segment that follows the log's last, which is from or later.
+// Every commit that was acknowledged before the call lies before it. A segment
+// that the store has lost does not pass for the end if the next one is there.
 func LogEnd(ctx context.Context, s *Store, incarnation, from uint64) (uint64, error) {
+	for {
+		end, err := findMissing(ctx, s, incarnation, from)
+		if err != nil {
+			return 0, err
+		}
+		if goesOn, err := s.exists(ctx, segmentKey(incarnation, end+1)); err != nil || !goesOn {
+			return end, err
+		}
+		// A writer that is still at work has stored both since.
+		if written, err := s.exists(ctx, segmentKey(incarnation, end)); err != nil || written {
+			return end, err
+		}
+		from = end + 2
+	}
+}
+
+// findMissing returns a missing segment that is from, or follows one that exists.
+func findMissing(ctx context.Context, s *Store, incarnation, from uint64) (uint64, error) {
 	// The segments below low exist, and high has been missing if it is known.
 	low, high, known := from, uint64(0), false
 	for step := uint64(1); !known || low < high; step *= 2 {
@@ -100,9 +116,7 @@ func ReadLog(ctx context.Context, s *Store, incarnation, from, end uint64) func(
 			}
 			segment := <-queue[0]
 			queue, largest = queue[1:], max(largest, len(segment.body))
-			if errors.Is(segment.err, fs.ErrNotExist) {
-				return fmt.Errorf("%w: %w", base.ErrCorrupt, segment.err)
-			} else if segment.err != nil {
+			if segment.err != nil {
 				return segment.err
 			} else if err := readSegment(s.location+segmentKey(incarnation, n), segment.body, visit); err != nil {
 				return err

@@ -3,9 +3,11 @@ package store
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"hash/crc32"
-	"iter"
+	"io/fs"
+	"math/rand/v2"
 	"strconv"
 	"strings"
 
@@ -63,28 +65,36 @@ func parseObject(kind Kind, key string) (o Object, ok bool) {
 }
 
 // Objects lists a kind, in no order. It leaves out what has a name of another form.
-func (s *Store) Objects(ctx context.Context, kind Kind) iter.Seq2[Object, error] {
+func (s *Store) Objects(ctx context.Context, kind Kind) ([]Object, error) {
 	const pageSize = 1000 // of S3
-	return func(yield func(Object, error) bool) {
-		objects, err := retry(ctx, s, call{verb: "list", key: string(kind), count: &s.lists}, func(ctx context.Context, progress func()) (objects []Object, err error) {
-			err = s.backend.List(ctx, string(kind), func(key string, size int64) {
-				if o, ok := parseObject(kind, key); ok {
-					o.Size = size
-					objects = append(objects, o)
-				}
-				progress()
-			})
-			return objects, err
-		})
-		if s.lists.Add(int64(len(objects) / pageSize)); err != nil {
-			yield(Object{}, err)
-		}
-		for _, o := range objects {
-			if !yield(o, nil) {
-				return
+	objects, err := retry(ctx, s, call{verb: "list", key: string(kind), count: &s.lists}, func(ctx context.Context, progress func()) (objects []Object, err error) {
+		err = s.backend.List(ctx, string(kind), func(key string, size int64) {
+			if o, ok := parseObject(kind, key); ok {
+				o.Size = size
+				objects = append(objects, o)
 			}
-		}
+			progress()
+		})
+		return objects, err
+	})
+	s.lists.Add(int64(len(objects) / pageSize))
+	return objects, err
+}
+
+// Probe reports whether objects of a kind can be looked for and written. What
+// it writes is empty and of no incarnation, so it is garbage if it stays.
+func (s *Store) Probe(ctx context.Context, kind Kind) error {
+	id := base.FileID{Counter: rand.Uint32()}
+	key := map[Kind]string{
+		FileObject: fileKey(id.Name(base.TableFile)), ManifestObject: manifestKey(id), LogObject: segmentKey(0, uint64(id.Counter)),
+	}[kind]
+	if _, err := s.exists(ctx, key); err != nil {
+		return err
+	} else if err := s.Put(ctx, key, nil); err != nil {
+		return err
 	}
+	_ = s.Delete(ctx, key) // or else the master does
+	return nil
 }
 
 // PutManifest stores the groups of one edit.
@@ -128,7 +138,9 @@ func seal(key string, data []byte) []byte {
 func (s *Store) getSealed(ctx context.Context, key, magic string) ([]byte, error) {
 	for range 2 { // the damage may have happened on the way
 		data, err := s.Get(ctx, key)
-		if err != nil {
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, &base.CorruptError{File: s.location + key, Reason: "the object is missing"}
+		} else if err != nil {
 			return nil, err
 		}
 		end := len(data) - trailerSize

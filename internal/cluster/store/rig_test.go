@@ -162,11 +162,7 @@ func (r *rig) commit(ctx context.Context, s *server, objects *store.Store, edit 
 		return fmt.Errorf("%w: %w", wal.ErrBroken, errFenced)
 	}
 	for _, change := range edit.Groups {
-		_, existed := r.manifests[change.Name]
-		if existed == (change.Event == manifest.Made) || (len(change.Trees) == 0) != (change.Event == manifest.Dropped) {
-			r.t.Errorf("group %s had event %d with %d trees; it existed: %t", change.Name, change.Event, len(change.Trees), existed)
-		}
-		if r.manifests[change.Name] = edit.ID; change.Event == manifest.Dropped {
+		if r.manifests[change.Name] = edit.ID; len(change.Trees) == 0 {
 			delete(r.manifests, change.Name)
 		}
 	}
@@ -206,9 +202,7 @@ func (r *rig) collect() (left int) {
 	ctx := r.t.Context()
 	var objects []store.Object
 	for _, kind := range []store.Kind{store.FileObject, store.ManifestObject, store.LogObject} {
-		for o, err := range r.store.Objects(ctx, kind) {
-			objects = append(objects, must(o, err)(r.t))
-		}
+		objects = append(objects, must(r.store.Objects(ctx, kind))(r.t)...)
 	}
 	r.mu.Lock()
 	floors, marks := map[uint64]uint64{}, map[uint64]uint64{}

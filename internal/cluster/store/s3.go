@@ -19,7 +19,8 @@ const partSize = 1 << 30
 
 type s3Backend struct {
 	*bucket.Bucket
-	prefix string
+	prefix   string
+	partSize int64
 }
 
 func openS3(location string) (Backend, error) {
@@ -31,13 +32,13 @@ func openS3(location string) (Backend, error) {
 	if prefix != "" {
 		prefix += "/"
 	}
-	return &s3Backend{Bucket: b, prefix: prefix}, nil
+	return &s3Backend{Bucket: b, prefix: prefix, partSize: partSize}, nil
 }
 
 func (b *s3Backend) Put(ctx context.Context, key string, body *io.SectionReader, progress func()) error {
 	_, err := b.Client.PutObject(ctx, b.Name, b.prefix+key, body, body.Size(), minio.PutObjectOptions{
 		// With an MD5 of each part, the client would hold whole parts in memory.
-		PartSize: partSize, SendContentMd5: body.Size() < partSize, DisableContentSha256: true, Progress: progressMeter(progress),
+		PartSize: uint64(b.partSize), SendContentMd5: body.Size() <= b.partSize, DisableContentSha256: true, Progress: progressMeter(progress),
 	})
 	return translate(err)
 }

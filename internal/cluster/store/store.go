@@ -148,12 +148,6 @@ func (s *Store) Delete(ctx context.Context, key string) error {
 	return err
 }
 
-// Ping reports whether the store answers. It costs one HEAD request.
-func (s *Store) Ping(ctx context.Context) error {
-	_, err := s.exists(ctx, "PING")
-	return err
-}
-
 type call struct {
 	verb, key string
 	count     *atomic.Int64

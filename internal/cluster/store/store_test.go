@@ -18,6 +18,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/minio/minio-go/v7"
+
 	"github.com/stele/stele/internal/base"
 	"github.com/stele/stele/internal/bucket/buckettest"
 	"github.com/stele/stele/internal/cluster/store"
@@ -40,8 +42,35 @@ func TestAFolderThatVanishesTakesNoWrites(t *testing.T) {
 }
 
 func TestS3(t *testing.T) {
-	buckettest.Start(t, "stele")
-	testBackend(t, "s3://stele/a b%20")
+	ctx, b := t.Context(), buckettest.StartSigned(t, "stele")
+	const location = "s3://stele/a b%20"
+	testBackend(t, location)
+
+	const partSize = 5 << 20 // the least that S3 allows
+	s := must(store.Open(location, patient))(t)
+	store.SetPartSize(s, partSize)
+	for size, parts := range map[int]string{partSize: "", partSize + 1: "2", 2*partSize + 12345: "3"} {
+		name, data := fileName(uint32(size)), randomBytes(size)
+		writeFile(t, store.NewFiles(ctx, s, nil), name, data)
+		object := must(b.Client.StatObject(ctx, b.Name, "a b%20/files/"+name, minio.StatObjectOptions{}))(t)
+		if _, got, _ := strings.Cut(object.ETag, "-"); got != parts || !bytes.Equal(must(s.Get(ctx, "files/"+name))(t), data) {
+			t.Errorf("a file of %d bytes has the tag %s, want %q parts, or other bytes", size, object.ETag, parts)
+		}
+	}
+
+	key := "files/" + fileName(partSize)
+	for _, user := range []string{buckettest.Reader, "stranger", ""} {
+		buckettest.SignAs(t, user)
+		s := must(store.Open(location, patient))(t)
+		wantError(t, s.Probe(ctx, store.FileObject), fs.ErrPermission)
+		if _, err := s.Get(ctx, key); user == buckettest.Reader {
+			check(t, err)
+		} else {
+			wantError(t, err, fs.ErrPermission)
+		}
+	}
+
+	buckettest.SignAs(t, buckettest.Writer)
 	missing := must(store.Open("s3://absent", store.Options{Timeout: time.Second}))(t)
 	if _, err := missing.Get(t.Context(), "key"); err == nil || errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a missing bucket gave %v, which would pass for a missing object", err)
@@ -50,21 +79,20 @@ func TestS3(t *testing.T) {
 
 func testBackend(t *testing.T, location string) {
 	ctx, s := t.Context(), must(store.Open(location+"/one/", patient))(t)
-	check(t, s.Ping(ctx))
+	for _, kind := range []store.Kind{store.FileObject, store.ManifestObject, store.LogObject} {
+		check(t, s.Probe(ctx, kind))
+	}
 	_, err := s.Get(ctx, "absent")
 	wantError(t, err, fs.ErrNotExist)
 	check(t, s.Delete(ctx, "absent"))
-	for _, err := range s.Objects(ctx, store.LogObject) {
-		t.Fatalf("an empty store lists something: %v", err)
+	if listed := must(s.Objects(ctx, store.LogObject))(t); len(listed) > 0 {
+		t.Fatalf("an empty store lists %v", listed)
 	}
 
 	name, data := fileName(7), randomBytes(2<<20+12345)
 	writeFile(t, store.NewFiles(ctx, s, nil), name, data)
 	check(t, s.Put(ctx, "files/notes.txt", nil))
-	var listed []store.Object
-	for o, err := range s.Objects(ctx, store.FileObject) {
-		listed = append(listed, must(o, err)(t))
-	}
+	listed := must(s.Objects(ctx, store.FileObject))(t)
 	want := store.Object{Key: "files/" + name, Kind: store.FileObject, Name: name, Incarnation: 1, Number: 7, Size: int64(len(data))}
 	if !slices.Equal(listed, []store.Object{want}) {
 		t.Errorf("listed %v, want %v", listed, want)
@@ -179,6 +207,26 @@ func TestCacheIsBoundedAndOutlastsARestart(t *testing.T) {
 		t.Errorf("%d bytes of forgotten files stay", onDisk())
 	}
 	must(os.Stat(foreign))(t)
+}
+
+func TestFilesAreStoredWithoutTheLocalDisk(t *testing.T) {
+	ctx, dir, s := t.Context(), t.TempDir(), store.New(&memstore.Objects{}, "test://", patient)
+	files := store.NewFiles(ctx, s, openCache(t, dir, 8<<20))
+	data := randomBytes(4<<20 + 5)
+	midway := must(files.Create(fileName(1)))(t)
+	must(midway.Write(data[:2<<20+1]))(t)
+	check(t, store.FillSpool(midway))
+	must(midway.Write(data[2<<20+1:]))(t)
+	check(t, midway.Finish())
+
+	check(t, os.RemoveAll(dir))
+	writeFile(t, files, fileName(2), data)
+	for _, name := range []string{fileName(1), fileName(2)} {
+		if !bytes.Equal(must(s.Get(ctx, "files/"+name))(t), data) {
+			t.Errorf("%s differs", name)
+		}
+		compareReads(t, files.Open(name), data, 20)
+	}
 }
 
 func TestCallsGiveUpInTime(t *testing.T) {
