@@ -31,7 +31,7 @@ var (
 // unreached is ErrWrongOwner with its cause.
 type unreached struct{ addr, cause string }
 
-func (unreached) Is(target error) bool { return target == ErrWrongOwner } //nolint:errorlint // it is what errors.Is calls
+func (unreached) Is(target error) bool { return target == ErrWrongOwner }
 func (u unreached) Error() string      { return u.GRPCStatus().Err().Error() }
 
 func (u unreached) GRPCStatus() *status.Status {
