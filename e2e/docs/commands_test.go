@@ -38,6 +38,8 @@ var (
 	// remoteServer matches where the page on access means a server on another machine.
 	remoteServer = regexp.MustCompile(`(--listen |https://)(db\.example\.com|localhost)?:8086`)
 	localPort    = regexp.MustCompile(`:808\d\b`)
+	// host matches what a command might connect to. A path within JSON is only stored.
+	host = regexp.MustCompile(`(?:https?://|[ =](?:s3|gs)://)([\w.-]+)|(\d+(?:\.\d+){3})`)
 )
 
 // script is the page's commands, with free loopback ports in place of the usual ones.
@@ -66,6 +68,11 @@ func TestCommandsSucceed(t *testing.T) {
 			continue
 		}
 		t.Run(p.name(), func(t *testing.T) {
+			for _, match := range host.FindAllStringSubmatch(script, -1) {
+				if name := match[1] + match[2]; name != "localhost" && name != "127.0.0.1" {
+					t.Fatalf("the commands name %s; put those that need other machines in a block of text", name)
+				}
+			}
 			dir, path := t.TempDir(), []string{filepath.Dir(*stele)}
 			for _, program := range []string{"bash", "curl", "duckdb", "openssl"} {
 				path = append(path, filepath.Dir(programs.Find(t, program, program)))
