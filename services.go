@@ -9,8 +9,8 @@ import (
 
 // Service is a set of workers that take App Engine tasks. It needs a Name, and either
 // a Command, which [DB.Serve] runs with a PORT, or the URL of instances that something
-// else runs. Its other fields are Dir, Env, InheritEnv, Scaling, Deadline, StartTimeout
-// and StopTimeout; docs/workers.md has the details.
+// else runs. Its other fields are Projects, Dir, Env, InheritEnv, Scaling, Deadline,
+// StartTimeout and StopTimeout; docs/workers.md has the details.
 type Service = worker.Config
 
 // Scaling says how many instances a Service has. Start from one of the functions
@@ -43,7 +43,7 @@ func (o Options) workers() (*worker.Pool, error) {
 	if o.ReadOnly { // no task is delivered
 		return nil, nil
 	}
-	return worker.New(o.Services, o.Logger)
+	return worker.New(o.Services, o.Access.Tokens != "", o.Logger)
 }
 
 func (p *process) startWorkers(addr net.Addr) {

@@ -68,6 +68,7 @@ type Options struct {
 	// export files. Without it those calls are refused.
 	TransferDir string
 	// TaskTargets are the URL prefixes that HTTP tasks may call. By default they may call nothing.
+	// "PROJECT=" before one limits it to that project. With Access.Tokens each needs that, or "*=".
 	TaskTargets []string
 	// Services are the workers that take App Engine tasks. Their commands start with the first call of Serve.
 	Services []Service

@@ -16,7 +16,7 @@ type Tasks = tasks.Store
 func (db *DB) Tasks() *Tasks { return db.tasks }
 
 func (o Options) forTasks(workers *worker.Pool) (tasks.Options, error) {
-	targets, err := target.NewGuard(o.TaskTargets)
+	targets, err := target.NewGuard(o.TaskTargets, o.Access.Tokens != "")
 	return tasks.Options{
 		Targets: targets, Workers: workers, OmitTokens: o.Emulator,
 		Memory: o.Memory / tasksShare, DrainTime: o.DrainTime, SplitSize: o.SplitSize, Logger: o.Logger,

@@ -1,12 +1,16 @@
 package stele_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -39,6 +43,78 @@ func taskHandler(t *testing.T) (url string, next func() string) {
 			return request
 		case <-time.After(time.Minute):
 			return "nothing"
+		}
+	}
+}
+
+// A task in a Datastore transaction is sent if and only if the transaction commits.
+func Example_queues() {
+	received := make(chan string)
+	handler := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		received <- fmt.Sprintf("%s %s: %s", r.Header.Get("X-Stele-Project"), r.URL.Path, body)
+	}))
+	defer handler.Close()
+
+	ctx := context.Background()
+	db, err := stele.Open("", stele.Options{InMemory: true, TaskTargets: []string{handler.URL + "/tasks/"}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer db.Close()
+	conn, err := db.Dial()
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer conn.Close()
+
+	queues, err := cloudtasks.NewClient(ctx, option.WithGRPCConn(conn))
+	if err != nil {
+		log.Fatal(err)
+	}
+	_, err = queues.CreateTask(ctx, &pb.CreateTaskRequest{
+		Parent: "projects/shop/locations/local/queues/default", // which its first task makes
+		Task:   &pb.Task{MessageType: &pb.Task_HttpRequest{HttpRequest: &pb.HttpRequest{Url: handler.URL + "/tasks/welcome", Body: []byte("Ada")}}},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(<-received)
+
+	type Order struct{ Item string }
+	type Task struct {
+		URL  string `datastore:"url"`
+		Body string `datastore:"body,noindex"`
+	}
+	entities, err := datastore.NewClient(ctx, "shop", option.WithGRPCConn(conn))
+	if err != nil {
+		log.Fatal(err)
+	}
+	_, err = entities.RunInTransaction(ctx, func(tx *datastore.Transaction) error {
+		_, err := tx.Mutate(
+			datastore.NewInsert(datastore.NameKey("Order", "7", nil), &Order{"tea"}),
+			datastore.NewInsert(datastore.IncompleteKey("_SteleTask", nil), &Task{handler.URL + "/tasks/receipt", "order 7"}))
+		return err
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(<-received)
+	// Output:
+	// shop /tasks/welcome: Ada
+	// shop /tasks/receipt: order 7
+}
+
+func TestWithTokensNothingIsOpenToEveryProjectUnasked(t *testing.T) {
+	tokens := filepath.Join(t.TempDir(), "tokens")
+	must(t, os.WriteFile(tokens, nil, 0o600))
+	for says, opts := range map[string]stele.Options{
+		`begin it with "PROJECT="`: {TaskTargets: []string{"http://127.0.0.1:1"}},
+		"projects must say":        {Services: []stele.Service{{Name: "a", URL: "http://127.0.0.1:1"}}},
+	} {
+		opts.InMemory, opts.Access.Tokens = true, tokens
+		if _, err := stele.Open("", opts); err == nil || !strings.Contains(err.Error(), says) {
+			t.Errorf("got %v, want %s", err, says)
 		}
 	}
 }

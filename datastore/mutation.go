@@ -63,6 +63,8 @@ func (c *commit) prepare(specs []*pb.Mutation) error {
 		case m.isAutomatic || !bytes.Equal(before.encodedKey, m.encodedKey):
 		case !c.isTransactional:
 			return refuse.Invalid("a non-transactional commit may not contain multiple mutations affecting the same entity: %s", entity.Describe(m.key))
+		case m.isTask != before.isTask:
+			return refuse.Invalid("entity %s cannot be both enqueued and deleted in one commit", entity.Describe(m.key))
 		case m.op == opInsert && before.op != opDelete, m.op == opUpdate && before.op == opDelete:
 			return refuse.Invalid("entity %s: %v cannot follow %v in one commit", entity.Describe(m.key), m.op, before.op)
 		}

@@ -30,15 +30,21 @@ type Staged interface {
 	Finish(committed bool)
 }
 
+func errNoTaskEntity(op operation) error {
+	return refuse.Invalid("the kind %s is reserved for tasks, which are not stored and so have no %v: use the Cloud Tasks API", TaskKind, op)
+}
+
 // prepareTask takes the place of prepareContent.
 func (c *commit) prepareTask(m *mutation, written *pb.Entity) error {
 	switch spec := m.spec; {
+	case m.op == opDelete: // of an entity that was stored before the kind was reserved
+		return c.prepareContent(m)
 	case c.store.opts.Outbox == nil:
 		return refuse.Precondition("this store has no task queues")
 	case c.encoder.Database.ID != "":
 		return refuse.Precondition("only a commit to a project's default database can enqueue tasks")
-	case m.op != opInsert && m.op != opUpsert:
-		return refuse.Invalid("a task is not stored as an entity, so it has no %v: use the Cloud Tasks API", m.op)
+	case m.op == opUpdate:
+		return errNoTaskEntity(m.op)
 	case spec.ConflictDetectionStrategy != nil || spec.PropertyMask != nil || len(spec.PropertyTransforms) > 0:
 		return refuse.Invalid("a task cannot have a base version, a property mask or transforms")
 	case len(c.tasks) == maxTasksInCommit:

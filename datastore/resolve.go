@@ -173,6 +173,8 @@ func (c *commit) mutate(t *target, m *mutation, state *entityState) (err error) 
 		return refuse.Precondition("entity %s is not at the version that the mutation expects: it is at %d", entity.Describe(m.key), t.updated)
 	case m.conflicted:
 		return nil
+	case m.op == opDelete && t.row == nil && kindOf(m.key) == TaskKind: // which would seem to have cancelled a task
+		return inEntity(errNoTaskEntity(m.op), m.key)
 	case m.op == opDelete:
 		t.row, state.after, state.isMutated = nil, nil, true
 		return nil

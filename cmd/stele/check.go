@@ -59,7 +59,7 @@ func newCheckCommand() *cobra.Command {
 		case found.Datastore.ProblemCount > 0:
 			return errors.New("index rows and entities disagree: use `stele restore` if there is a backup, or else export the entities and import them into a new directory")
 		case len(found.Tasks.Problems) > 0:
-			return errors.New("a queue's rows disagree: use `stele restore` if there is a backup, or else list its tasks, purge it and create them again")
+			return errors.New("a queue's rows disagree: use `stele restore` if there is a backup, or else `stele salvage`, which mends them")
 		}
 		return nil
 	}

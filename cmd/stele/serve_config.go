@@ -35,6 +35,7 @@ func (c *configFile) read(flags *flag.FlagSet) error {
 		return err
 	}
 	overridden, seen := givenFlags(flags), map[string]bool{}
+	var services yamlfile.Value
 	for _, pair := range file.Root().Pairs() {
 		// A key may also be spelled as the flag's variable.
 		name := strings.TrimPrefix(keyName(pair.Key.Text()), "stele-")
@@ -42,7 +43,7 @@ func (c *configFile) read(flags *flag.FlagSet) error {
 		case seen[name]:
 			pair.Key.Mistake("%s is given twice", name)
 		case name == "services":
-			c.services = readServices(pair.Value)
+			services = pair.Value
 		case f == nil || name == "config":
 			pair.Key.Mistake("unknown key %.80q; the keys at this indentation are services and the flags of stele serve --help", pair.Key.Text())
 		case !overridden[name]:
@@ -50,6 +51,7 @@ func (c *configFile) read(flags *flag.FlagSet) error {
 		}
 		seen[name] = true
 	}
+	c.services = readServices(services, flags.Lookup("tokens").Value.String() != "")
 	return file.Err()
 }
 

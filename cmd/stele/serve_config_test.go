@@ -22,6 +22,7 @@ const servicesFile = `services:
     preset: performance
     max-instances: 30
     deadline: frontend
+    projects: [shop, "*"]
   reports:
     command: exec ./reports
     dir: /
@@ -35,6 +36,7 @@ const servicesFile = `services:
     url: http://127.0.0.1:1
     scaling: manual
     instances: 3
+    projects: []
 `
 
 func TestConfigFileServices(t *testing.T) {
@@ -42,11 +44,11 @@ func TestConfigFileServices(t *testing.T) {
 	fast.MaxInstances, onDemand.IdleTimeout, onDemand.Concurrency = 30, time.Minute, 1
 	want := []stele.Service{{
 		Name: "default", Command: []string{"sh", "-c", "true"}, Env: map[string]string{"Mode": "1"}, InheritEnv: []string{"A", "B"},
-		Scaling: fast, Deadline: time.Minute,
+		Scaling: fast, Deadline: time.Minute, Projects: []string{"shop", "*"},
 	}, {
 		Name: "reports", Command: []string{"/bin/sh", "-c", "exec ./reports"}, Dir: "/", Scaling: onDemand,
 		Deadline: 2 * time.Hour, StartTimeout: 5 * time.Minute, StopTimeout: time.Minute,
-	}, {Name: "mail", URL: "http://127.0.0.1:1", Scaling: stele.ManualScaling(3)}}
+	}, {Name: "mail", URL: "http://127.0.0.1:1", Scaling: stele.ManualScaling(3), Projects: []string{}}}
 	for _, text := range []string{servicesFile, "\ufeff" + strings.ReplaceAll(servicesFile, "\n", "\r\n")} {
 		if got, err := parseServe(t, text); err != nil || !reflect.DeepEqual(got.config.services, want) {
 			t.Errorf("got %+v, %v", got.config.services, err)
@@ -91,6 +93,8 @@ func TestConfigFileMistakesHaveTheirLine(t *testing.T) {
 		"\ntokens:":                           "line 2: tokens: --tokens is empty",
 		"\n\tdata: x":                         "line 2: ",
 		"services:\n  - a":                    "line 2: expected",
+		service + "\ntokens: t":               `line 2: service "a": projects must say whose tasks`,
+		service + "projects: a, b":            `line 4: service "a": projects wants a list`,
 		"services:\n  a:":                     `line 2: service "a": it needs a command or a url`,
 		"services:\n  My_App: {command: x}":   `line 2: service "My_App": a name has`,
 		"services:\n  a:\n    command: [./x]": `line 3: service "a": command cannot be run`,

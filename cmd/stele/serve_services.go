@@ -13,7 +13,7 @@ import (
 
 var (
 	serviceKeys = []string{
-		"command", "dir", "env", "inherit-env", "url", "deadline", "start-timeout", "stop-timeout", "scaling", "max-concurrent-requests",
+		"command", "dir", "env", "inherit-env", "url", "projects", "deadline", "start-timeout", "stop-timeout", "scaling", "max-concurrent-requests",
 	}
 	scalingKeys = map[scale.Mode][]string{
 		scale.ModeManual: {"instances"},
@@ -29,11 +29,11 @@ var (
 // serviceFields are the values of one service in the config file, by key.
 type serviceFields map[string]yamlfile.Value
 
-func readServices(value yamlfile.Value) (services []stele.Service) {
+func readServices(value yamlfile.Value, hasTokens bool) (services []stele.Service) {
 	for _, pair := range value.Pairs() {
 		fields := serviceFields(pair.Value.Fields(slices.Concat(serviceKeys, anyScalingKey)...))
 		service := fields.service(pair.Key.Text())
-		if err := service.Check(); err != nil {
+		if err := service.Check(hasTokens); err != nil {
 			place := pair.Key
 			if bad, ok := errors.AsType[*scale.SettingError](err); ok && fields[bad.Key].Given() {
 				place = fields[bad.Key]
@@ -58,6 +58,9 @@ func (f serviceFields) service(name string) stele.Service {
 		service.Command = []string{"/bin/sh", "-c", line}
 	}
 	service.InheritEnv = texts(f["inherit-env"])
+	if f["projects"].Given() { // an empty list is not nil
+		service.Projects = append([]string{}, texts(f["projects"])...)
+	}
 	for _, variable := range f["env"].Pairs() {
 		if service.Env == nil {
 			service.Env = map[string]string{}

@@ -63,7 +63,8 @@ func (s *serveSettings) flags() *flag.FlagSet {
 	flags.StringVar(&s.tokens, "tokens", "", "take only calls with a token that is in `FILE`; see stele token")
 	flags.Var(&s.allowHosts, "allow-host", allowHostUsage)
 	flags.Var(&s.allowOrigins, "allow-origin", allowOriginUsage)
-	flags.Var(&s.taskTargets, "allow-task-target", "let tasks call the URLs under `PREFIX`, such as http://localhost:8080/tasks/; may be repeated")
+	flags.Var(&s.taskTargets, "allow-task-target", "let tasks call the URLs under `PREFIX`, such as http://localhost:8080/tasks/, "+
+		"or with PROJECT= before it only that project's; may be repeated")
 	flags.BoolVar(&s.insecure, "insecure", false, "allow a listen address that other machines can reach, without both TLS and tokens")
 	flags.DurationVar(&s.drainTime, "drain-time", stele.DefaultDrainTime, "on SIGTERM, give calls and transactions `TIME` to finish")
 	flags.Var(&s.log, "log-format", "log in the `FORMAT` text or json")

@@ -49,7 +49,7 @@ func newServers(t *testing.T, n int) *servers {
 	t.Helper()
 	s := &servers{t: t, certFile: map[*membertest.Server]string{}, handler: newTaskHandler(t)}
 	s.Cluster = membertest.New(t, stele.Options{
-		Emulator: true, TransferDir: t.TempDir(), TaskTargets: []string{s.handler.URL}, Access: stele.Access{Tokens: tokenFile(t, grants...)},
+		Emulator: true, TransferDir: t.TempDir(), TaskTargets: []string{"*=" + s.handler.URL}, Access: stele.Access{Tokens: tokenFile(t, grants...)},
 	})
 	return s.withNewCertificate().grow(n)
 }

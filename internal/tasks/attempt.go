@@ -33,12 +33,12 @@ type attempt struct {
 }
 
 func (q *queue) newAttempt(duty rows.Duty) *attempt {
-	return &attempt{Delivery: deliver.Delivery{Queue: q.id, TaskID: duty.ID}, queue: q, duty: duty}
+	return &attempt{Delivery: deliver.Delivery{Project: q.project.id, Queue: q.id, TaskID: duty.ID}, queue: q, duty: duty}
 }
 
 // aim gives the attempt its task, if that may be sent.
 func (a *attempt) aim(task *rows.Task) (err error) {
-	if a.Route, err = a.queue.project.store.sender.Route(a.queue.config(), task.Message); err == nil {
+	if a.Route, err = a.queue.route(task); err == nil {
 		a.Task = task
 	}
 	return err
@@ -48,6 +48,12 @@ func (a *attempt) recall() {
 	if a.stopWaiting != nil {
 		a.stopWaiting()
 	}
+}
+
+// void makes the attempt count for nothing.
+func (a *attempt) void() {
+	a.isVoid = true
+	a.recall()
 }
 
 func (a *attempt) run() {
@@ -116,7 +122,7 @@ func (a *attempt) awaitInstance() bool {
 	return false
 }
 
-// begin counts the attempt, unless it is no longer wanted.
+// begin counts the attempt, unless it is no longer wanted or must wait for the rate again.
 func (a *attempt) begin() bool {
 	q := a.queue
 	q.mu.Lock()
@@ -124,9 +130,17 @@ func (a *attempt) begin() bool {
 	if !a.isWantedLocked() {
 		return false
 	}
-	if a.number == 0 {
-		a.countLocked()
+	if a.isForced { // it has been counted
+		return true
 	}
+	if a.Route.IsToWorker() {
+		// Half a token is enough, or the least jitter would cost a task its turn.
+		if q.toWorkers.TokensAt(q.now()) < 0.5 {
+			return false
+		}
+		q.toWorkers.ReserveN(q.now(), 1)
+	}
+	a.countLocked()
 	return true
 }
 

@@ -1,14 +1,18 @@
 package tasks_test
 
 import (
+	"bytes"
 	"fmt"
 	"net/http"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/stele/stele/datastore"
+	"github.com/stele/stele/internal/tasks"
 	"github.com/stele/stele/internal/vfs/simdisk"
 	"github.com/stele/stele/lsm"
 )
@@ -142,19 +146,73 @@ func (w *world) checkRows() {
 	}
 }
 
-func TestCheckFindsAnyLostRow(t *testing.T) {
-	for _, row := range "cdt" {
+// Salvage may lose any row, or bring back an older value of it.
+func TestMendLeavesNoTaskStranded(t *testing.T) {
+	for _, c := range []struct {
+		row   byte
+		value string // or else the rows are lost
+		sent  int
+	}{{'c', "", 2}, {'c', "\xff\xff\xff\xff\xff\xff\xff\xf0", 2}, {'d', "", 2}, {'q', "", 2}, {'t', "", 0}, {'t', "junk", 0}} {
 		w := newWorld(t)
 		w.createQueue("")
-		w.add("", "schedule_time "+w.in(time.Hour))
+		w.add("a", "schedule_time "+w.in(time.Hour))
+		w.add("b", "schedule_time "+w.in(time.Hour))
 		w.checkRows()
+		batch := w.db.NewBatch()
 		for _, tree := range w.db.Trees() {
-			batch := w.db.NewBatch()
-			batch.DeleteRangeIn(tree, []byte{byte(row)}, []byte{byte(row) + 1})
-			w.check(batch.Commit())
+			it := tree.NewIter(lsm.IterOptions{Lower: []byte{c.row}, Upper: []byte{c.row + 1}})
+			for more := it.First(); more; more = it.Next() {
+				if batch.DeleteIn(tree, it.Key()); c.value != "" {
+					batch.SetIn(tree, it.Key(), []byte(c.value))
+				}
+			}
+			w.check(it.Close())
 		}
+		w.check(batch.Commit())
 		if report, err := w.Check(t.Context()); err != nil || len(report.Problems) != 1 {
-			t.Errorf("without the %c row: %v, %v", row, report, err)
+			t.Errorf("with the %c rows as %q: %v, %v", c.row, c.value, report, err)
+		}
+		w.Close()
+		_, err := tasks.Mend(t.Context(), w.db)
+		w.check(err)
+		w.restart()
+		w.checkRows()
+		found := call(w, w.ListQueues, `parent: "$L"`).Queues[0]
+		if w.advance(time.Hour); c.row == 'q' {
+			w.none()
+			call(w, w.ResumeQueue, `name: %q`, found.Name)
+		}
+		call(w, w.CreateTask, `parent: %q task {http_request {url: "$URL"}}`, found.Name)
+		if sent := len(w.settle()); sent != c.sent+1 {
+			t.Errorf("with the %c rows as %q, %d tasks were sent", c.row, c.value, sent)
 		}
 	}
+}
+
+func TestEntityOfTheTaskKindFromBeforeQueuesCanBeReadAndDeleted(t *testing.T) {
+	w := newWorld(t)
+	const key, other = `{path {kind: "_SteleTask" name: "old"}}`, "_SteleTasj"
+	call(w, w.datastore.Commit, oneCommit, `mutations {upsert {key {path {kind: "`+other+`" name: "old"}}}}`)
+	batch := w.db.NewBatch()
+	for _, tree := range w.db.Trees() {
+		it := tree.NewIter(lsm.IterOptions{})
+		for more := it.First(); more; more = it.Next() {
+			batch.SetIn(tree, bytes.ReplaceAll(it.Key(), []byte(other), []byte(datastore.TaskKind)), it.Value())
+		}
+		w.check(it.Close())
+	}
+	w.check(batch.Commit())
+	w.restart()
+	found := func() int { return len(call(w, w.datastore.Lookup, `project_id: "p" keys %s`, key).Found) }
+	remove := `mutations {delete ` + key + `}`
+	enqueue := strings.Replace(taskEntity("old", "url=$URL"), "insert", "upsert", 1)
+	fails(w, codes.InvalidArgument, "both", w.datastore.Commit, oneCommit, enqueue+remove)
+	fails(w, codes.InvalidArgument, "both", w.datastore.Commit, oneCommit, remove+enqueue)
+	if found() != 1 {
+		t.Fatal("the entity cannot be read")
+	}
+	if call(w, w.datastore.Commit, oneCommit, remove); found() != 0 {
+		t.Error("the entity was not deleted")
+	}
+	fails(w, codes.InvalidArgument, "no delete", w.datastore.Commit, oneCommit, remove)
 }

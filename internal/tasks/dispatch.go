@@ -148,14 +148,13 @@ func (q *queue) awaitTurn() bool {
 func (q *queue) untilTurn() (wait time.Duration, isRunning bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	s, limits := q.project.store, q.config().GetRateLimits()
+	limits := q.config().GetRateLimits()
 	switch {
 	case !q.isRunningLocked():
 		return 0, false
 	case q.active >= int(limits.GetMaxConcurrentDispatches()):
 		return lookahead, true
-	// No queue takes more memory than it leaves, so one whose target hangs does not stop the others.
-	case q.active > 0 && q.cost >= s.opts.Memory-s.inFlight.Load():
+	case q.isFullLocked():
 		return time.Second, true
 	}
 	seconds := (1 - q.limiter.TokensAt(q.now())) / limits.GetMaxDispatchesPerSecond()
@@ -163,6 +162,19 @@ func (q *queue) untilTurn() (wait time.Duration, isRunning bool) {
 		q.heldUntil = rows.At(q.now().Add(wait))
 	}
 	return wait, true
+}
+
+// isFullLocked reports whether the queue has its share of memory. It takes no more than it leaves, so that
+// one whose target hangs does not stop the others, and the last quarter is for those with nothing in flight.
+func (q *queue) isFullLocked() bool {
+	s := q.project.store
+	return q.active > 0 && q.cost >= s.opts.Memory/4*3-s.inFlight.Load() || q.project.isFull()
+}
+
+// isFull reports whether the project has its share of memory, which is eight times what it leaves.
+func (p *project) isFull() bool {
+	cost := p.inFlight.Load()
+	return cost > 0 && cost >= 8*(p.store.opts.Memory-p.store.inFlight.Load())
 }
 
 // start moves the cursor past a task, and begins an attempt unless the scan that found it is out of date.
@@ -220,12 +232,17 @@ func (q *queue) readLater(duty rows.Duty) {
 func (q *queue) enterLocked(a *attempt) {
 	q.attempts[a.TaskID] = append(q.attempts[a.TaskID], a)
 	q.active++
+	q.chargeLocked(a, attemptCost)
+}
+
+func (q *queue) chargeLocked(a *attempt, cost int64) {
+	a.cost, q.cost = a.cost+cost, q.cost+cost
+	q.project.inFlight.Add(cost)
+	q.project.store.inFlight.Add(cost)
 }
 
 func (q *queue) launchLocked(a *attempt, size int) {
-	a.cost = int64(attemptCost + size)
-	q.cost += a.cost
-	q.project.store.inFlight.Add(a.cost)
+	q.chargeLocked(a, int64(size))
 	q.project.work.Go(a.run)
 }
 
@@ -236,7 +253,6 @@ func (q *queue) leaveLocked(a *attempt) {
 		delete(q.attempts, a.TaskID)
 	}
 	q.active--
-	q.cost -= a.cost
-	q.project.store.inFlight.Add(-a.cost)
+	q.chargeLocked(a, -a.cost)
 	q.nudgeLocked()
 }

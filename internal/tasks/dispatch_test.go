@@ -27,15 +27,18 @@ func (d delivery) has(t *testing.T, headers ...string) {
 
 func TestHeadersDescribeTheAttemptAndCannotBeForged(t *testing.T) {
 	var forged string
-	for _, name := range strings.Fields("x-cloudtasks-queuename X-APPENGINE-QUEUENAME X_AppEngine_Cron x-appengine-cron X-Google-A host content-length transfer-encoding X-Forwarded-Host") {
+	for _, name := range strings.Fields("x-cloudtasks-queuename X-APPENGINE-QUEUENAME X_AppEngine_Cron x-appengine-cron X-Google-A host content-length transfer-encoding X-Forwarded-Host x-stele-project X_Stele_Project") {
 		forged += fmt.Sprintf(`headers {key: %q value: "7"} `, name)
 	}
 	forged += `headers {key: "user-agent" value: "mine"} headers {key: "a" value: "b"} body: "x"`
-	for prefix, c := range map[string]struct{ request, agent, contentType string }{
-		"X-CloudTasks-": {`http_request {url: "$URL/a%2Fb?c=d e" ` + forged + ` oidc_token {}}`, "Google-Cloud-Tasks", ""},
+	for prefix, c := range map[string]struct {
+		request, agent, contentType string
+		after500                    int // executions
+	}{
+		"X-CloudTasks-": {`http_request {url: "$URL/a%2Fb?c=d e" ` + forged + ` oidc_token {}}`, "Google-Cloud-Tasks", "", 0},
 		"X-AppEngine-": {
 			`app_engine_http_request {relative_uri: "/a%2Fb?c=d%20e" ` + forged + `}`,
-			"mine AppEngine-Google; (+http://code.google.com/appengine)", "application/octet-stream",
+			"mine AppEngine-Google; (+http://code.google.com/appengine)", "application/octet-stream", 1,
 		},
 	} {
 		w := newWorld(t, withWorkers, func(w *world) { w.opts.OmitTokens = true })
@@ -45,19 +48,19 @@ func TestHeadersDescribeTheAttemptAndCannotBeForged(t *testing.T) {
 		call(w, w.CreateTask, `parent: "$Q" task {name: "$Q/tasks/t" %s}`, c.request)
 		d, start := w.one(), w.in(0)
 		d.has(t, prefix+"QueueName: q", prefix+"TaskName: t", prefix+"TaskRetryCount: 0", prefix+"TaskExecutionCount: 0", prefix+"TaskPreviousResponse",
-			fmt.Sprintf("%sTaskETA: %d.000000", prefix, w.now().Unix()), "A: b", "User-Agent: "+c.agent, "Content-Type: "+c.contentType, "Authorization")
+			fmt.Sprintf("%sTaskETA: %d.000000", prefix, w.now().Unix()), "A: b", "X-Stele-Project: p", "User-Agent: "+c.agent, "Content-Type: "+c.contentType, "Authorization")
 		if got := fmt.Sprint(d.Header); strings.Contains(got, "[7]") || "http://"+d.Host != w.url || d.Method+d.RequestURI+d.body != "POST/a%2Fb?c=d%20ex" {
 			t.Errorf("got %+v", d.Request)
 		}
 		w.answerAll(http.StatusNotFound)
 		w.advance(time.Second)
-		w.one().has(t, prefix+"TaskRetryCount: 1", prefix+"TaskExecutionCount: 0", prefix+"TaskPreviousResponse: 500", prefix+"TaskRetryReason: Internal")
+		w.one().has(t, prefix+"TaskRetryCount: 1", prefix+fmt.Sprint("TaskExecutionCount: ", c.after500), prefix+"TaskPreviousResponse: 500", prefix+"TaskRetryReason: Internal")
 		task := w.list()[0]
 		expect(w, task.FirstAttempt, `dispatch_time %s`, start)
 		task.LastAttempt.ScheduleTime = nil
 		expect(w, task.LastAttempt, `dispatch_time %s response_time %s response_status {code: 5 message: "HTTP status code 404"}`, w.in(0), w.in(0))
 		w.advance(time.Second)
-		w.one().has(t, prefix+"TaskRetryCount: 2", prefix+"TaskExecutionCount: 1", prefix+"TaskPreviousResponse: 404")
+		w.one().has(t, prefix+"TaskRetryCount: 2", prefix+fmt.Sprint("TaskExecutionCount: ", c.after500+1), prefix+"TaskPreviousResponse: 404")
 	}
 }
 
@@ -109,7 +112,7 @@ func TestRetryAfterAndLostConnections(t *testing.T) {
 
 func TestDeadlineEndsAnAttempt(t *testing.T) {
 	w := newWorld(t, func(w *world) {
-		pool, err := worker.New([]worker.Config{{Name: "default", URL: w.url, Deadline: time.Second}}, w.opts.Logger)
+		pool, err := worker.New([]worker.Config{{Name: "default", URL: w.url, Deadline: time.Second}}, false, w.opts.Logger)
 		w.check(err)
 		t.Cleanup(pool.Close)
 		pool.StartExternal()
@@ -175,17 +178,17 @@ func TestConcurrencyLimitHoldsAllButRunTask(t *testing.T) {
 }
 
 func TestHangingQueueLeavesMemoryToOthers(t *testing.T) {
-	w := newWorld(t, func(w *world) { w.opts.Memory = 20 * 32 << 10 })
+	w := newWorld(t, func(w *world) { w.opts.Memory = 32 * 32 << 10 })
 	release := w.hold(http.StatusOK)
 	w.createQueue("")
 	for range 30 {
 		w.add("", "")
 	}
-	w.staysAt(10)
+	w.staysAt(12)
 	for range 30 {
 		call(w, w.CreateTask, `parent: "$L/queues/default" task {http_request {url: "$URL"}}`)
 	}
-	w.staysAt(15)
+	w.staysAt(18)
 	release()
 	w.staysAt(60)
 }

@@ -51,7 +51,7 @@ func (s *Store) draftEntity(ctx context.Context, project string, e *datastorepb.
 			return nil, err
 		}
 	}
-	name, nameErr := spec.queueName(project)
+	name, nameErr := queueIn(project, spec.queue)
 	id, idErr := taskID(e.Key)
 	task, err := spec.task()
 	if err = cmp.Or(nameErr, idErr, err); err != nil {
@@ -154,12 +154,13 @@ func (e *entitySpec) setHeaders(v *datastorepb.Value) bool {
 	return v.GetEntityValue() != nil || v.GetArrayValue() != nil
 }
 
-func (e *entitySpec) queueName(project string) (rules.Name, error) {
-	if !strings.Contains(e.queue, "/") {
-		id := cmp.Or(e.queue, DefaultQueue)
+// queueIn reads an id or a full name.
+func queueIn(project, queue string) (rules.Name, error) {
+	if !strings.Contains(queue, "/") {
+		id := cmp.Or(queue, DefaultQueue)
 		return rules.Name{Project: project, Queue: id}, rules.CheckQueueID(id)
 	}
-	name, err := parseOwnQueue(e.queue)
+	name, err := parseOwnQueue(queue)
 	if err == nil && name.Project != project {
 		err = refuse.Invalid("queue %s is not in the commit's project %q", name, project)
 	}

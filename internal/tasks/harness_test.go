@@ -80,14 +80,14 @@ func newWorld(t *testing.T, options ...func(*world)) *world {
 
 // withWorkers makes the handler the services "default" and "other", which take requests once the pool starts.
 func withWorkers(w *world) {
-	pool, err := worker.New([]worker.Config{{Name: "default", URL: w.url}, {Name: "other", URL: w.url}}, w.opts.Logger)
+	pool, err := worker.New([]worker.Config{{Name: "default", URL: w.url}, {Name: "other", URL: w.url}}, false, w.opts.Logger)
 	w.check(err)
 	w.t.Cleanup(pool.Close)
 	w.opts.Workers = pool
 }
 
 func (w *world) allow(prefixes ...string) {
-	guard, err := target.NewGuard(prefixes)
+	guard, err := target.NewGuard(prefixes, false)
 	w.check(err)
 	w.opts.Targets = guard
 }

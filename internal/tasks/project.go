@@ -28,9 +28,10 @@ type project struct {
 	id    string
 	table *keyspace.Table
 
-	running context.Context // ends the requests in flight
-	abort   context.CancelFunc
-	work    sync.WaitGroup // dispatchers and attempts, which start only while their queue is not halted
+	running  context.Context // ends the requests in flight
+	abort    context.CancelFunc
+	work     sync.WaitGroup // dispatchers and attempts, which start only while their queue is not halted
+	inFlight atomic.Int64   // the cost of its attempts
 
 	// admin orders loading, halting and the changes of queues. Tasks never take it.
 	admin  sync.Mutex
@@ -39,6 +40,7 @@ type project struct {
 
 	mu     sync.RWMutex
 	queues map[string][]*queue // by id, one for each location
+	sorted []*queue            // all of them, or nil after a change
 }
 
 func (s *Store) newProject(id string, table *keyspace.Table) *project {
@@ -135,7 +137,7 @@ func (p *project) install(number rows.QueueNumber, record *rows.Queue, count int
 	q := newQueue(p, number, record, count)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.queues[record.ID] = append(p.queues[record.ID], q)
+	p.queues[record.ID], p.sorted = append(p.queues[record.ID], q), nil
 	return q
 }
 
@@ -143,6 +145,7 @@ func (p *project) install(number rows.QueueNumber, record *rows.Queue, count int
 func (p *project) uninstall(q *queue) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.sorted = nil
 	if p.queues[q.id] = slices.DeleteFunc(p.queues[q.id], func(other *queue) bool { return other == q }); len(p.queues[q.id]) == 0 {
 		delete(p.queues, q.id)
 	}
@@ -164,17 +167,20 @@ func (p *project) lookup(name rules.Name) (found *queue, err error) {
 	return found, nil
 }
 
-// allQueues returns them in order.
-func (p *project) allQueues() (all []*queue) {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	for _, queues := range p.queues {
-		all = append(all, queues...)
+// allQueues returns them in order, in a slice that nobody may change.
+func (p *project) allQueues() []*queue {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.sorted != nil {
+		return p.sorted
 	}
-	slices.SortFunc(all, func(a, b *queue) int {
+	for _, queues := range p.queues {
+		p.sorted = append(p.sorted, queues...)
+	}
+	slices.SortFunc(p.sorted, func(a, b *queue) int {
 		return cmp.Or(strings.Compare(a.id, b.id), strings.Compare(a.location, b.location))
 	})
-	return all
+	return p.sorted
 }
 
 // halt lets no queue be loaded, made or changed.

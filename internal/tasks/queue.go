@@ -11,6 +11,7 @@ import (
 	"golang.org/x/time/rate"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/stele/stele/internal/tasks/internal/deliver"
 	"github.com/stele/stele/internal/tasks/internal/rows"
 	"github.com/stele/stele/internal/tasks/internal/rules"
 	"github.com/stele/stele/tablet/keyspace"
@@ -40,7 +41,8 @@ type queue struct {
 	nudge          chan struct{} // tells a waiting dispatcher to look again
 	timer          *time.Timer
 	timerDue       rows.Micros // 0 unless the timer is set
-	limiter        *rate.Limiter
+	// limiter lets attempts start. Those that wait for an instance bunch up, so toWorkers holds them to the same rate afterwards.
+	limiter, toWorkers *rate.Limiter
 	// heldUntil is when a pause or the rate last held tasks back. No instance could
 	// have shortened that wait, so it is not part of their pending latency.
 	heldUntil rows.Micros
@@ -66,6 +68,10 @@ func (q *queue) now() time.Time { return q.project.store.opts.Clock() }
 
 func (q *queue) config() *pb.Queue { return q.record.Load().Config }
 
+func (q *queue) route(task *rows.Task) (deliver.Route, error) {
+	return q.project.store.sender.Route(q.project.id, q.config(), task)
+}
+
 func (q *queue) answersAt(location string) bool {
 	return q.location == location || q.location == "" || location == ""
 }
@@ -84,10 +90,11 @@ func (q *queue) configure(record *rows.Queue) {
 	perSecond, burst := rate.Limit(limits.GetMaxDispatchesPerSecond()), int(limits.GetMaxBurstSize())
 	old := q.record.Swap(record)
 	if old == nil {
-		q.limiter = rate.NewLimiter(perSecond, burst)
-	} else {
-		q.limiter.SetLimitAt(q.now(), perSecond)
-		q.limiter.SetBurstAt(q.now(), burst)
+		q.limiter, q.toWorkers = rate.NewLimiter(perSecond, burst), rate.NewLimiter(perSecond, burst)
+	}
+	for _, limiter := range []*rate.Limiter{q.limiter, q.toWorkers} {
+		limiter.SetLimitAt(q.now(), perSecond)
+		limiter.SetBurstAt(q.now(), burst)
 	}
 	if q.count > 0 && (old == nil || q.tally.Refused > 0) { // new overrides may let refused tasks go
 		q.rewind = rows.Duty{}
@@ -115,8 +122,7 @@ func (q *queue) recallLocked(chosen func(*attempt) bool) {
 // voidLocked makes the attempts at a deleted task count for nothing.
 func (q *queue) voidLocked(id string) {
 	for _, a := range q.attempts[id] {
-		a.isVoid = true
-		a.recall()
+		a.void()
 	}
 	delete(q.attempts, id)
 }

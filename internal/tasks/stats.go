@@ -83,6 +83,26 @@ func (s *Store) Stats(ctx context.Context, project string) (all []QueueStats, er
 	return all, nil
 }
 
+// Backlog counts the tasks of a project's queue, named as in a task's entity. One that does not exist has none.
+func (s *Store) Backlog(ctx context.Context, project, queue string) (_ int64, err error) {
+	defer withCode(&err)
+	name, err := queueIn(project, queue)
+	if err != nil {
+		return 0, err
+	}
+	p, err := s.find(ctx, project)
+	if err != nil {
+		return 0, err
+	}
+	q, err := p.lookup(name)
+	if q == nil {
+		return 0, err
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.count, nil
+}
+
 func (q *queue) stats(ctx context.Context) (QueueStats, error) {
 	location, now, oldest := cmp.Or(q.location, DefaultLocation), q.now(), nowhere
 	stats := QueueStats{Queue: q.describe(location), Location: location, ID: q.id}

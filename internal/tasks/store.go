@@ -87,7 +87,7 @@ type Options struct {
 	Queues []*pb.Queue
 	// OmitTokens sends a task that asks for an OIDC or OAuth token without one, and does not refuse it.
 	OmitTokens bool
-	// Memory bounds what the tasks in flight take, beyond one of each queue. Default 128 MiB.
+	// Memory bounds what the tasks in flight take, beyond one of each project. Default 128 MiB.
 	Memory int64
 	// DrainTime is how long Close and Release wait for responses. A task that has none by then is sent again later.
 	DrainTime time.Duration

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -64,10 +65,10 @@ func (q *queue) draft(id string, given *pb.Task, schedule string) (*draft, error
 	if isLinear {
 		message.RetryConfig.MaxDoublings = NoDoublings
 	}
-	if _, err := s.sender.Route(q.config(), message); err != nil {
+	d := &draft{queue: q, id: strings.Clone(id), task: &rows.Task{Message: message, Due: rows.At(due), IsNamed: id != "", Schedule: schedule}}
+	if _, err := q.route(d.task); err != nil {
 		return nil, err
 	}
-	d := &draft{queue: q, id: strings.Clone(id), task: &rows.Task{Message: message, Due: rows.At(due), IsNamed: id != "", Schedule: schedule}}
 	if id == "" {
 		d.id = s.newID(now)
 	}
@@ -298,18 +299,18 @@ func (s *Store) RunTask(ctx context.Context, req *pb.RunTaskRequest) (shown *pb.
 func (q *queue) force(a *attempt, size int) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	switch s := q.project.store; {
-	case q.halted || !s.dispatches.Load():
+	switch {
+	case q.halted || !q.project.store.dispatches.Load():
 		return errStopped
-	case q.active > 0 && s.inFlight.Load() >= s.opts.Memory:
+	case q.project.isFull():
 		return status.Error(codes.ResourceExhausted, "the tasks in flight take all the memory that they may")
 	}
-	for _, other := range q.attempts[a.TaskID] {
+	q.attempts[a.TaskID] = slices.DeleteFunc(q.attempts[a.TaskID], func(other *attempt) bool {
 		if other.number == 0 { // this one takes the place of one that has yet to be sent
-			other.isVoid = true
-			other.recall()
+			other.void()
 		}
-	}
+		return other.isVoid
+	})
 	a.isForced = true
 	a.countLocked()
 	q.enterLocked(a)

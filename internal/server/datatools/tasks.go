@@ -2,8 +2,6 @@ package datatools
 
 import (
 	"context"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/stele/stele/datastore"
@@ -37,11 +35,8 @@ var (
 
 // awaitRoom returns when a job's queue holds fewer tasks than its backlog may.
 func awaitRoom(ctx context.Context, store *tasks.Store, job Job) error {
-	name := job.Handoff.Queue
-	id := name[strings.LastIndexByte(name, '/')+1:]
 	for {
-		queues, err := store.Stats(ctx, job.Database.Project)
-		if !slices.ContainsFunc(queues, func(q tasks.QueueStats) bool { return q.ID == id && q.Waiting+q.Running >= job.Backlog }) {
+		if held, err := store.Backlog(ctx, job.Database.Project, job.Handoff.Queue); held < job.Backlog {
 			return err
 		}
 		select {

@@ -6,22 +6,18 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"net/url"
 	"strings"
 	"time"
 	_ "time/tzdata" // a container may have no zones of its own
 
 	pb "cloud.google.com/go/cloudtasks/apiv2/cloudtaskspb"
 
+	"github.com/stele/stele/internal/tasks/internal/rules"
 	"github.com/stele/stele/internal/tasks/queuefile"
 	"github.com/stele/stele/internal/yamlfile"
 )
 
-const (
-	maxJobs = 1000
-	// maxPath is Cloud Tasks' limit.
-	maxPath = 2083
-)
+const maxJobs = 1000
 
 // Job is an entry of cron.yaml.
 type Job struct {
@@ -78,8 +74,8 @@ func readJob(entry yamlfile.Value, services queuefile.Services) Job {
 			entry.Mistake("the job has no %s", key)
 		}
 	}
-	if _, err := url.ParseRequestURI(job.URL); err != nil || job.URL[0] != '/' || strings.ContainsAny(job.URL, " #") || len(job.URL) > maxPath {
-		given["url"].Want("a path of the worker service without spaces, such as /tasks/summary")
+	if !rules.IsRelativeURI(job.URL) {
+		given["url"].Want("a path of the worker service without spaces or dot segments, such as /tasks/summary")
 	}
 	zone, err := time.LoadLocation(job.Timezone)
 	if err != nil || zone == time.Local { // the servers of a cluster may differ in theirs

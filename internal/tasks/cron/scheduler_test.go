@@ -53,7 +53,7 @@ func newWorld(t *testing.T, entry string) *world {
 		out.WriteHeader(max(int(w.answer.Load()), http.StatusOK))
 	}))
 	t.Cleanup(handler.Close)
-	w.workers, err = worker.New([]worker.Config{{Name: "default", URL: handler.URL}}, quiet)
+	w.workers, err = worker.New([]worker.Config{{Name: "default", URL: handler.URL}}, false, quiet)
 	must(t, err)
 	w.workers.StartExternal()
 	w.engine, err = lsm.Open(t.TempDir(), lsm.Options{Kinds: tasks.Kinds(), NoSync: true})

@@ -17,11 +17,15 @@ const maxEscapes = 4
 
 var defaultPorts = map[string]string{"http": "80", "https": "443"}
 
+// AnyProject stands for all of them.
+const AnyProject = "*"
+
 // Guard is a list of allowed prefixes. The zero Guard allows nothing.
 type Guard struct{ prefixes []prefix }
 
 type prefix struct {
-	origin origin
+	project string // or AnyProject, which is also what "" allows
+	origin  origin
 	// segments are decoded. A path must have them all, and one more if isFolder.
 	segments []string
 	isFolder bool
@@ -32,11 +36,15 @@ type origin struct {
 	port         uint16
 }
 
-// NewGuard allows the URLs under each of the prefixes.
-func NewGuard(prefixes []string) (Guard, error) {
+// NewGuard allows the URLs under each of the prefixes. One that begins with "PROJECT=" is for
+// that project alone. Where tokens keep projects apart, each must begin so, or with "*=".
+func NewGuard(prefixes []string, hasTokens bool) (Guard, error) {
 	var g Guard
 	for _, text := range prefixes {
 		p, err := parsePrefix(text)
+		if err == nil && hasTokens && p.project == "" {
+			err = errors.New(`on a server with tokens, say whose tasks may call it: begin it with "PROJECT=", or with "*=" for every project`)
+		}
 		if err != nil {
 			return Guard{}, fmt.Errorf("task target %.200q: %w", text, err)
 		}
@@ -46,6 +54,11 @@ func NewGuard(prefixes []string) (Guard, error) {
 }
 
 func parsePrefix(text string) (p prefix, err error) {
+	if project, rest, found := strings.Cut(text, "="); found && !strings.Contains(project, "/") {
+		if p.project, text = project, rest; project == "" || project != AnyProject && strings.Contains(project, "*") {
+			return p, errors.New(`before the "=" it needs a project's id, or "*"`)
+		}
+	}
 	u, err := Parse(text)
 	if err != nil {
 		return p, err
@@ -82,17 +95,26 @@ func (g Guard) IsEmpty() bool { return len(g.prefixes) == 0 }
 
 var errDotSegment = errors.New(`its path has a segment that a server may read as "." or ".."`)
 
-// Check says why u may not be called, or returns nil.
-func (g Guard) Check(u *url.URL) error {
+// CheckPath refuses a URL that could lead out of the folder to which it is appended.
+func CheckPath(u *url.URL) error {
+	if slices.ContainsFunc(segmentsOf(u), mayClimb) {
+		return errDotSegment
+	}
+	return nil
+}
+
+// Check says why a project's tasks may not call u, or returns nil.
+func (g Guard) Check(project string, u *url.URL) error {
 	at, err := originOf(u)
 	if err != nil {
 		return err
 	}
 	segments := segmentsOf(u)
-	err = errors.New("it is under no prefix given to --allow-task-target")
+	err = errors.New("it is under no prefix that --allow-task-target gives the project")
 	for _, p := range g.prefixes {
 		n := len(p.segments)
 		switch {
+		case p.project != project && p.project != AnyProject && p.project != "":
 		case p.origin != at, len(segments) < n, p.isFolder && len(segments) == n, !slices.Equal(segments[:n], p.segments):
 		case n > 0 && slices.ContainsFunc(segments[n:], mayClimb):
 			err = errDotSegment

@@ -14,12 +14,12 @@ import (
 
 func allows(t testing.TB, prefix, text string) bool {
 	t.Helper()
-	guard, err := target.NewGuard([]string{prefix})
+	guard, err := target.NewGuard([]string{prefix}, false)
 	if err != nil {
 		t.Fatal(err)
 	}
 	u, err := target.Parse(text)
-	return err == nil && guard.Check(u) == nil
+	return err == nil && guard.Check("p", u) == nil
 }
 
 func TestURLsAreComparedByTheirParts(t *testing.T) {
@@ -36,6 +36,10 @@ func TestURLsAreComparedByTheirParts(t *testing.T) {
 		},
 		"https://kit.test:8443/a/": {`https://kit.test:8443/a/ https://kit.test:08443/a/b`, "https://kit.test:8443/a https://kit.test/a/ https://\u212ait.test:8443/a/"},
 		"http://127.0.0.1:8080":    {`http://127.0.0.1:8080 http://127.0.0.1:8080/../a`, `http://127.0.0.1:80800 http://127.0.0.1:808 http://localhost:8080 http://2130706433:8080`},
+		"p=http://a.test/b=c":      {`http://a.test/b=c`, `http://a.test/b`},
+		"*=http://a.test/b":        {`http://a.test/b`, `http://a.test/c`},
+		"http://a.test/b=c":        {`http://a.test/b=c`, `http://a.test/b`},
+		"pp=http://a.test":         {``, `http://a.test`},
 		"http://[::1]/":            {`http://[0:0::1]:80`, `http://[::2]/ http://[::1%25eth0]/`},
 	} {
 		for want, urls := range map[bool]string{true: c.allowed, false: c.refused} {
@@ -51,9 +55,10 @@ func TestURLsAreComparedByTheirParts(t *testing.T) {
 func TestBadPrefixesAreRefused(t *testing.T) {
 	for prefix, says := range map[string]string{
 		"localhost:8080": "http://", "*": "http://", "http://": "no host", "http://*.a.test": "wildcard", "http://a.test/?b": "query", "http://u:p@a.test": "user name",
+		"=http://a.test": "project", "p*=http://a.test": "project",
 		"http://a.test:0": "port", "http://a.test/b/..": "segment", "http://169.254.0.7/": "link-local", "http://[fe80::1%25eth0]/": "link-local",
 	} {
-		if _, err := target.NewGuard([]string{prefix}); err == nil || !strings.Contains(err.Error(), says) {
+		if _, err := target.NewGuard([]string{prefix}, false); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("%s: %v", prefix, err)
 		}
 	}

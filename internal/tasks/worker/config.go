@@ -8,15 +8,21 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/stele/stele/internal/lazy"
+	"github.com/stele/stele/internal/tasks/internal/rules"
 	"github.com/stele/stele/internal/tasks/scale"
+	"github.com/stele/stele/internal/tasks/target"
 )
 
 // DefaultService takes the tasks that name no service.
 const DefaultService = "default"
+
+// CronFile takes the place of the project for a job of that file, which every service admits.
+const CronFile = ""
 
 // The deadlines of App Engine's classes of instance, and the one that Cloud Tasks gives automatic scaling.
 const (
@@ -37,6 +43,9 @@ type Config struct {
 	InheritEnv []string
 	// URL is the address of instances that something else runs.
 	URL string
+	// Projects are those whose tasks it takes, or "*" for all. Nil also means all, but is refused on
+	// a server with tokens. The jobs of the cron file need no entry.
+	Projects []string
 	// Scaling defaults to scale.Automatic().
 	Scaling scale.Policy
 	// Deadline bounds one request. Default 10 minutes with automatic scaling, and otherwise 24 hours.
@@ -67,7 +76,12 @@ func badSetting(key, format string, args ...any) error {
 
 // Check finds what would keep the service from running. The error is a
 // *scale.SettingError if one setting is to blame.
-func (c Config) Check() error {
+func (c Config) Check(hasTokens bool) error {
+	for _, project := range c.Projects {
+		if project != target.AnyProject && rules.CheckProject(project) != nil {
+			return badSetting("projects", `wants a list of ids, or "*", not %.80q`, project)
+		}
+	}
 	scaling := c.withDefaults().Scaling
 	switch {
 	case !serviceName().MatchString(c.Name):
@@ -76,6 +90,8 @@ func (c Config) Check() error {
 		return errors.New("it needs a command or a url")
 	case len(c.Command) > 0 && c.URL != "":
 		return badSetting("url", "is for instances that something else runs, and cannot go with command")
+	case hasTokens && c.Projects == nil:
+		return badSetting("projects", `must say whose tasks it takes, since the server has tokens: a list of ids, "*" for all, or [] for the cron file alone`)
 	case c.Deadline < 0 || c.Deadline > BackendDeadline:
 		return badSetting("deadline", "must be above zero and at most 24h")
 	case c.StartTimeout < 0:
@@ -86,6 +102,10 @@ func (c Config) Check() error {
 		return cmp.Or(c.checkURL(), scaling.Check())
 	}
 	return cmp.Or(c.checkEnv(), c.checkCommand(), scaling.Check())
+}
+
+func (c Config) admits(project string) bool {
+	return project == CronFile || c.Projects == nil || slices.Contains(c.Projects, project) || slices.Contains(c.Projects, target.AnyProject)
 }
 
 func (c Config) checkURL() error {

@@ -95,7 +95,7 @@ func open(t *testing.T, config Config) fixture {
 	logFile, err := os.Create(filepath.Join(t.TempDir(), "log"))
 	must(t, err)
 	config.Name = DefaultService
-	pool, err := New([]Config{config}, slog.New(slog.NewTextHandler(logFile, nil)))
+	pool, err := New([]Config{config}, false, slog.New(slog.NewTextHandler(logFile, nil)))
 	must(t, err)
 	t.Cleanup(func() {
 		if pool.Close(); t.Failed() {
@@ -105,7 +105,7 @@ func open(t *testing.T, config Config) fixture {
 		must(t, logFile.Close())
 	})
 	pool.Start(Server{Addr: &net.TCPAddr{IP: net.IPv4zero, Port: 1}})
-	service, err := pool.Service("")
+	service, err := pool.Service("p", "")
 	must(t, err)
 	return fixture{service, t, pool, logFile.Name()}
 }

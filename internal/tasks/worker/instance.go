@@ -29,6 +29,7 @@ const (
 var (
 	errRetired          = errors.New("is no longer needed")
 	errStoppedListening = errors.New("stopped listening")
+	errHangs            = errors.New("missed the deadline of as many requests in a row as it takes at once")
 )
 
 // lifecycle sends the /_ah/ requests. It uses no proxy and follows no redirect.
@@ -47,6 +48,7 @@ type instance struct {
 	url      string
 	pid      int
 	running  int
+	missed   int // deadlines in a row
 	lastUsed time.Time
 	loading  time.Duration
 	meter    meter

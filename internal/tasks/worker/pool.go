@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/stele/stele/internal/refuse"
 )
 
 // ErrClosed reports a request for an instance after Close.
@@ -21,13 +23,13 @@ type Pool struct {
 }
 
 // New checks the configs, and starts nothing.
-func New(configs []Config, logger *slog.Logger) (*Pool, error) {
+func New(configs []Config, hasTokens bool, logger *slog.Logger) (*Pool, error) {
 	p := &Pool{}
 	for _, config := range slices.SortedFunc(slices.Values(configs), func(a, b Config) int { return cmp.Compare(a.Name, b.Name) }) {
-		if err := config.Check(); err != nil {
+		if err := config.Check(hasTokens); err != nil {
 			return nil, fmt.Errorf("service %q: %w", config.Name, err)
 		}
-		if _, err := p.Service(config.Name); err == nil {
+		if _, err := p.Service(CronFile, config.Name); err == nil {
 			return nil, fmt.Errorf("two services are named %q", config.Name)
 		}
 		p.services = append(p.services, newService(config.withDefaults(), logger))
@@ -59,19 +61,23 @@ func (p *Pool) StartExternal() {
 	}
 }
 
-// Service returns the one with a name. The empty name means DefaultService.
-func (p *Pool) Service(name string) (*Service, error) {
+// Service returns the one with a name, if it takes the project's tasks. The empty name means
+// DefaultService. The error tells a project nothing of the services that are closed to it.
+func (p *Pool) Service(project, name string) (*Service, error) {
 	name = cmp.Or(name, DefaultService)
 	for _, s := range p.all() {
-		if s.config.Name == name {
+		if s.config.Name == name && s.config.admits(project) {
 			return s, nil
 		}
 	}
 	var names []string
 	for _, s := range p.all() {
-		names = append(names, s.config.Name)
+		if s.config.admits(project) {
+			names = append(names, s.config.Name)
+		}
 	}
-	return nil, fmt.Errorf("no service is named %q; the config file has %s", name, cmp.Or(strings.Join(names, ", "), "none"))
+	return nil, refuse.Precondition("project %q has no service named %.80q; the config file gives it %.300s",
+		project, name, cmp.Or(strings.Join(names, ", "), "none"))
 }
 
 // Close fails the pending requests, and returns when every instance has stopped.

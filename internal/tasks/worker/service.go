@@ -3,6 +3,7 @@ package worker
 import (
 	"container/list"
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -109,8 +110,15 @@ func (slot *Slot) Release(err error) {
 	s.requests++
 	s.latency.add(now.Sub(slot.since))
 	in.meter.add(now.Sub(in.started), now.Sub(slot.since))
-	if refused(err) && in.state == Serving {
+	if in.missed++; !errors.Is(err, context.DeadlineExceeded) {
+		in.missed = 0
+	}
+	switch {
+	case in.state != Serving:
+	case refused(err):
 		in.retireLocked(errStoppedListening)
+	case in.missed >= s.config.Scaling.Concurrency: // each of its places may still be at work
+		in.retireLocked(errHangs)
 	}
 	s.returnLocked(slot, now)
 }

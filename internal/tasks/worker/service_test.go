@@ -201,12 +201,12 @@ func TestAntiPatternIsLoggedOnce(t *testing.T) {
 
 func TestServicesAreFoundByName(t *testing.T) {
 	mail := Config{Name: "mail", URL: "http://127.0.0.1:1"}
-	pool, err := New([]Config{mail}, slog.Default())
+	pool, err := New([]Config{mail}, false, slog.Default())
 	must(t, err)
-	_, missing := pool.Service("")
-	_, none := (*Pool)(nil).Service("mail")
-	_, twice := New([]Config{mail, mail}, slog.Default())
-	for want, err := range map[string]error{`"default"; the config file has mail`: missing, "has none": none, `two services are named "mail"`: twice} {
+	_, missing := pool.Service("p", "")
+	_, none := (*Pool)(nil).Service("p", "mail")
+	_, twice := New([]Config{mail, mail}, false, slog.Default())
+	for want, err := range map[string]error{`"default"; the config file gives it mail`: missing, "gives it none": none, `two services are named "mail"`: twice} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
@@ -223,5 +223,23 @@ func TestMeterCoversTheLastMinute(t *testing.T) {
 	}
 	if rate, latency := m.read(260 * time.Second); rate != 0 || latency != 0 || m.total != 2000 {
 		t.Errorf("%v a second, of %v; %d in all", rate, latency, m.total)
+	}
+}
+
+func TestInstanceThatAnswersNothingIsReplaced(t *testing.T) {
+	t.Parallel()
+	p := scale.Manual(1)
+	p.Concurrency = 2
+	f := open(t, workerConfig(t, "plain", p))
+	for _, outcome := range []error{context.DeadlineExceeded, nil, context.DeadlineExceeded, context.DeadlineExceeded} {
+		slot := f.acquire()
+		if starts := f.status().Starts; starts != 1 {
+			t.Fatalf("%d starts", starts)
+		}
+		slot.Release(outcome)
+	}
+	f.acquire().Abandon()
+	if status := f.status(); status.Starts != 2 || !strings.Contains(status.Problem, "missed the deadline") {
+		t.Errorf("%+v", status)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/stele/stele/internal/refuse"
+	"github.com/stele/stele/internal/tasks/internal/rows"
 	"github.com/stele/stele/internal/tasks/target"
 	"github.com/stele/stele/internal/tasks/worker"
 )
@@ -26,22 +27,22 @@ type Route struct {
 }
 
 // Route applies a queue's overrides to a task, and checks the place that results.
-func (s *Sender) Route(queue *pb.Queue, task *pb.Task) (Route, error) {
-	if r := task.GetAppEngineHttpRequest(); r != nil {
-		service, err := s.workers.Service(cmp.Or(queue.AppEngineRoutingOverride.GetService(), r.AppEngineRouting.GetService()))
-		if err != nil {
-			return Route{}, refuse.Precondition("%.400v", err)
+func (s *Sender) Route(project string, queue *pb.Queue, task *rows.Task) (Route, error) {
+	if r := task.Message.GetAppEngineHttpRequest(); r != nil {
+		if task.Schedule != "" {
+			project = worker.CronFile
 		}
-		return Route{service: service}, nil
+		service, err := s.workers.Service(project, cmp.Or(queue.AppEngineRoutingOverride.GetService(), r.AppEngineRouting.GetService()))
+		return Route{service: service}, err
 	}
-	u, err := target.Parse(task.GetHttpRequest().GetUrl())
+	u, err := target.Parse(task.Message.GetHttpRequest().GetUrl())
 	if err == nil {
 		err = override(u, queue.HttpTarget.GetUriOverride())
 	}
 	if err != nil {
 		return Route{}, refuse.Invalid("the task's url: %.200v", err)
 	}
-	if err := s.guard.Check(u); err != nil {
+	if err := s.guard.Check(project, u); err != nil {
 		return Route{}, status.Errorf(codes.PermissionDenied, "tasks may not call %.200q: %v", u.Redacted(), err)
 	}
 	u.RawQuery = escapeQuery(u.RawQuery)

@@ -67,9 +67,9 @@ func (s *Sender) Close() { s.transport.CloseIdleConnections() }
 
 // Delivery is one attempt at a task.
 type Delivery struct {
-	Route         Route
-	Queue, TaskID string
-	Task          *rows.Task
+	Route                  Route
+	Project, Queue, TaskID string
+	Task                   *rows.Task
 	// Retries is the number of attempts before this one.
 	Retries int32
 
@@ -149,7 +149,7 @@ func (d *Delivery) request() (r *http.Request, err error) {
 		if len(body) > 0 && r.Header["Content-Type"] == nil {
 			r.Header.Set("Content-Type", "application/octet-stream")
 		}
-		d.describe(r.Header, "X-AppEngine-")
+		d.describe(r.Header, "X-AppEngine-", int(d.Task.Message.ResponseCount))
 	} else {
 		spec := d.Task.Message.GetHttpRequest()
 		method := cmp.Or(d.Route.overrides.GetHttpMethod(), spec.HttpMethod)
@@ -163,7 +163,7 @@ func (d *Delivery) request() (r *http.Request, err error) {
 			}
 		}
 		r.Header.Set("User-Agent", httpAgent)
-		d.describe(r.Header, "X-CloudTasks-")
+		d.describe(r.Header, "X-CloudTasks-", int(d.Task.Executions))
 	}
 	if r.ContentLength = int64(len(body)); len(body) > 0 {
 		r.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
@@ -179,13 +179,15 @@ func addHeaders(to http.Header, headers map[string]string) {
 }
 
 // describe adds the headers that tell a handler about the task, in Google's spelling.
-func (d *Delivery) describe(h http.Header, prefix string) {
+// Google counts a response of 5xx among the executions only for App Engine.
+func (d *Delivery) describe(h http.Header, prefix string, executions int) {
 	set := func(name, value string) { h[prefix+name] = []string{value} }
 	t := d.Task
+	h["X-Stele-Project"] = []string{d.Project}
 	set("QueueName", d.Queue)
 	set("TaskName", d.TaskID)
 	set("TaskRetryCount", strconv.Itoa(int(d.Retries)))
-	set("TaskExecutionCount", strconv.Itoa(int(t.Executions)))
+	set("TaskExecutionCount", strconv.Itoa(executions))
 	set("TaskETA", fmt.Sprintf("%d.%06d", t.Due/1e6, t.Due%1e6))
 	if t.LastStatus != 0 {
 		set("TaskPreviousResponse", strconv.Itoa(int(t.LastStatus)))

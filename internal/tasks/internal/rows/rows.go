@@ -85,6 +85,9 @@ func ParseDueKey(key []byte) (Duty, error) {
 // QueuePrefix begins each QueueKey.
 func QueuePrefix() []byte { return []byte{queueRow} }
 
+// TaskPrefix begins each TaskKey, whose queue follows as a Number.
+func TaskPrefix() []byte { return []byte{taskRow} }
+
 // OperationKey holds the time, as a Number, until which it is kept, and then a finished operation.
 func OperationKey(id string) []byte { return append([]byte{operationRow}, id...) }
 
@@ -95,7 +98,7 @@ func ScheduleKey(schedule string) []byte { return append([]byte{scheduleRow}, sc
 func Number[N ~int64](n N) []byte { return binary.BigEndian.AppendUint64(nil, uint64(n)) }
 
 // CutNumber reads the Number that begins a value.
-func CutNumber[N ~int64](value []byte) (n N, rest []byte, err error) {
+func CutNumber[N ~int64 | ~uint64](value []byte) (n N, rest []byte, err error) {
 	if len(value) < 8 {
 		return 0, nil, damaged("a number")
 	}

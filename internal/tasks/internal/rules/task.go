@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/textproto"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -85,9 +86,9 @@ func setHTTP(task, given *pb.Task, mayOmitTokens bool) (err error) {
 func setAppEngine(task, given *pb.Task) (err error) {
 	r := given.GetAppEngineHttpRequest()
 	method, uri := cmp.Or(r.HttpMethod, pb.HttpMethod_POST), cmp.Or(r.RelativeUri, "/")
-	switch _, err := url.ParseRequestURI(uri); {
-	case err != nil || uri[0] != '/' || strings.Contains(uri, " ") || len(uri) > maxURL:
-		return refuse.Invalid(`relative_uri %.200q must be a path and a query that begin with "/" and have no space, of at most %d characters`, uri, maxURL)
+	switch {
+	case !IsRelativeURI(uri):
+		return refuse.Invalid(`relative_uri %.200q must be a path and a query that begin with "/", of at most %d characters, with no space, "#" or ".." segment`, uri, maxURL)
 	case len(r.Body) > 0 && method != pb.HttpMethod_POST && method != pb.HttpMethod_PUT:
 		return refuse.Invalid("a body needs the method POST or PUT, not %v", method)
 	}
@@ -98,6 +99,12 @@ func setAppEngine(task, given *pb.Task) (err error) {
 	task.MessageType = &pb.Task_AppEngineHttpRequest{AppEngineHttpRequest: request}
 	task.DispatchDeadline, err = deadline(given.DispatchDeadline, maxAppEngineDeadline)
 	return cmp.Or(err, checkKnown(r), checkMethod(method), checkHeaders(r.Headers), checkRouting(r.AppEngineRouting))
+}
+
+// IsRelativeURI reports whether a worker's task may have uri, which then stays under its service's URL.
+func IsRelativeURI(uri string) bool {
+	u, err := url.ParseRequestURI(uri)
+	return err == nil && uri[0] == '/' && len(uri) <= maxURL && !strings.ContainsAny(uri, " #") && target.CheckPath(u) == nil
 }
 
 // deadline returns nil for the default.
@@ -168,6 +175,8 @@ func ownHeaders(headers map[string]string) map[string]string {
 	return own
 }
 
+var reservedPrefixes = []string{"X-Cloudtasks-", "X-Appengine-", "X-Google-", "X-Stele-"}
+
 // IsReservedHeader reports whether only the sender may set a header.
 func IsReservedHeader(name string) bool {
 	// CGI, WSGI and PHP give a name with other punctuation the same variable.
@@ -182,5 +191,5 @@ func IsReservedHeader(name string) bool {
 		"X-Forwarded-Host", "X-Original-Url", "X-Rewrite-Url": // which some servers route by
 		return true
 	}
-	return strings.HasPrefix(name, "X-Cloudtasks-") || strings.HasPrefix(name, "X-Appengine-") || strings.HasPrefix(name, "X-Google-")
+	return slices.ContainsFunc(reservedPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }

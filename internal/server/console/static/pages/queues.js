@@ -18,6 +18,13 @@ const totals = queues => figures(
   ['Succeeded', count(sum(queues, queue => queue.succeeded)),
     `${count(sum(queues, queue => queue.retried))} retried, ${count(sum(queues, queue => queue.givenUp))} given up`]);
 
+// The page is drawn again each second, so it shows the fullest of many queues.
+const mostShown = 200;
+const held = queue => queue.waiting + queue.running;
+const queueCard = (project, queues) => queues.length > mostShown
+  ? card('Queues', `the ${mostShown} fullest of ${count(queues.length)}`, queueTable(project, queues.toSorted((a, b) => held(b) - held(a)).slice(0, mostShown)))
+  : card('', '', queueTable(project, queues));
+
 const queueTable = (project, queues) => table(queues, [
   ['Queue', queue => h('a', {href: href('queues', {project, queue: queue.name})}, queue.id)],
   ['State', queue => badge(...states[queue.state])],
@@ -40,8 +47,8 @@ const taskTable = tasks => table(tasks, [
 function oneQueue(project, name, queues, tasks) {
   const queue = queues.find(queue => queue.name === name);
   if (!queue) return card('', '', empty('There is no such queue', 'It may have been deleted.'));
-  return [totals([queue]), card('', '', queueTable(project, [queue])),
-    card('Tasks', tasks.length < queue.waiting + queue.running ? `the first ${count(tasks.length)}` : plural(tasks.length, 'task'), tasks.length > 0 && taskTable(tasks))];
+  return [totals([queue]), queueCard(project, [queue]),
+    card('Tasks', tasks.length < held(queue) ? `the first ${count(tasks.length)}` : plural(tasks.length, 'task'), tasks.length > 0 && taskTable(tasks))];
 }
 
 export default async function queuesPage(page) {
@@ -50,7 +57,7 @@ export default async function queuesPage(page) {
   const content = h('div.stack');
   const show = live(content, ([queues, tasks]) => {
     if (name) return oneQueue(project, name, queues, tasks);
-    return queues.length ? [totals(queues), card('', '', queueTable(project, queues))] : card('', '', noQueues());
+    return queues.length ? [totals(queues), queueCard(project, queues)] : card('', '', noQueues());
   });
   const refresh = async () => show(await Promise.all([
     project ? get('queues', {project}, page.signal) : [], project && name ? get('tasks', {project, queue: name}, page.signal) : []]));
