@@ -88,9 +88,9 @@ func (a *arrivals) receive(c consignment) {
 
 // attach also reports whether the fault lies in a manifest or log that all the groups need.
 func (a *arrivals) attach(c consignment) (common bool, err error) {
-	wanted := make([]Stored, len(c.groups))
+	wanted := make([]groupRef, len(c.groups))
 	for i, h := range c.groups {
-		wanted[i] = Stored{h.name, h.Manifest}
+		wanted[i] = groupRef{h.name, h.Manifest}
 	}
 	groups, err := a.readGroups(a.ctx, wanted)
 	if err != nil {
@@ -134,14 +134,14 @@ func (a *arrivals) adopt(groups []*holding) {
 	a.putOff(groups, err)
 }
 
-// Stored says which manifest describes a group.
-type Stored struct {
+// groupRef says which manifest describes a group.
+type groupRef struct {
 	Name     string
 	Manifest base.FileID
 }
 
 // readGroups reads each manifest once, and returns the groups in order.
-func (c *Cluster) readGroups(ctx context.Context, wanted []Stored) ([]*manifest.Group, error) {
+func (c *Cluster) readGroups(ctx context.Context, wanted []groupRef) ([]*manifest.Group, error) {
 	groups, places := make([]*manifest.Group, len(wanted)), map[base.FileID]map[string]int{}
 	for i, s := range wanted {
 		if s.Manifest == (base.FileID{}) {

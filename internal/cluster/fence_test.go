@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	etcd "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
 
@@ -173,10 +174,9 @@ func (kv *lossyKV) Txn(ctx context.Context, txn *etcdserverpb.TxnRequest, opts .
 func TestEachWriteTakesEffectOnceAndIsKnownTo(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	c := r.open(r.config)
-	kv := &lossyKV{KVClient: etcd.RetryKVClient(c.client)}
-	c.client.KV = etcd.NewKVFromKVClient(kv, c.client)
-	n, err := c.Join(r.ctx, "127.0.0.1:1", time.Second)
+	kv := &lossyKV{}
+	r.wrapKV = func(real etcdserverpb.KVClient) etcdserverpb.KVClient { kv.KVClient = real; return kv }
+	n, err := r.open(r.config).Join(r.ctx, "127.0.0.1:1", time.Second)
 	r.must(err)
 	defer n.Close()
 	create := change{[]etcd.Cmp{n.unchanged("key", 0)}, []etcd.Op{etcd.OpPut(n.prefix+"key", "")}}
@@ -191,6 +191,77 @@ func TestEachWriteTakesEffectOnceAndIsKnownTo(t *testing.T) {
 	}
 	if _, err := n.write(change{ops: []etcd.Op{etcd.OpPut(n.prefix+"key", string(make([]byte, 1600<<10)))}}); err == nil || n.Cause() != nil {
 		t.Errorf("an oversized write returned %v, and left the server with %v", err, n.Cause())
+	}
+}
+
+// fatalKV ends its server with the answer to the last of some changes of descriptors, which take effect.
+type fatalKV struct {
+	etcdserverpb.KVClient
+	left *atomic.Int64
+}
+
+func (kv fatalKV) Txn(ctx context.Context, txn *etcdserverpb.TxnRequest, opts ...grpc.CallOption) (*etcdserverpb.TxnResponse, error) {
+	response, err := kv.KVClient.Txn(ctx, txn, opts...)
+	if err == nil && strings.Contains(string(txn.Success[0].GetRequestPut().GetKey()), groupsFolder) && kv.left.Add(-1) == 0 {
+		return nil, rpctypes.ErrGRPCNoSpace
+	}
+	return response, err
+}
+
+func TestEditsOfSeveralTransactionsMayBeCutShort(t *testing.T) {
+	t.Parallel()
+	const groups = 2*maxOps + 10
+	for steps := int64(1); steps <= 3; steps++ {
+		r := newRig(t)
+		var left atomic.Int64
+		r.wrapKV = func(real etcdserverpb.KVClient) etcdserverpb.KVClient { return fatalKV{real, &left} }
+		first := r.start()
+		trees, batch := r.create(first, "t", groups), first.engine.NewBatch()
+		for _, tree := range trees {
+			batch.SetIn(tree, []byte("k"), []byte(tree.Name()))
+		}
+		r.must(batch.Commit())
+		if left.Store(steps); !errors.Is(first.engine.Flush(), wal.ErrBroken) {
+			t.Fatalf("the flush outlasted %d transactions", steps)
+		}
+		first.crash()
+
+		left.Store(steps)
+		second := r.start()
+		r.eventually("the takeover is cut short too", func() bool { return second.Cause() != nil })
+		second.crash()
+		last := r.start()
+		for _, tree := range trees {
+			r.expect(last, tree.Name(), "k", tree.Name())
+		}
+	}
+}
+
+// slowKV takes its time over each page of a view.
+type slowKV struct {
+	etcdserverpb.KVClient
+	delay time.Duration
+}
+
+func (kv slowKV) Range(ctx context.Context, request *etcdserverpb.RangeRequest, opts ...grpc.CallOption) (*etcdserverpb.RangeResponse, error) {
+	if request.Limit == pageSize {
+		time.Sleep(kv.delay)
+	}
+	return kv.KVClient.Range(ctx, request, opts...)
+}
+
+func TestAViewThatTakesLongerThanALeaseToReadCostsNone(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.config.Lease = 3 * time.Second
+	r.wrapKV = func(real etcdserverpb.KVClient) etcdserverpb.KVClient {
+		return slowKV{real, r.config.Lease + time.Second}
+	}
+	n, err := r.open(r.config).Join(r.ctx, "127.0.0.1:1", time.Second)
+	r.must(err)
+	defer n.Close()
+	if r.must(n.confirm(r.ctx)); !n.isMaster() {
+		t.Error("the view lacks the server itself")
 	}
 }
 

@@ -17,10 +17,9 @@ const holdLease = time.Minute
 
 // Snapshot is a cluster at one revision. Until Release, nothing that it needs is collected.
 type Snapshot struct {
-	// Groups are those that have trees.
-	Groups []Stored
-	Logs   map[uint64]LogSpan
+	Logs map[uint64]LogSpan
 
+	groups  []groupRef
 	cluster *Cluster
 	lease   etcd.LeaseID
 	stop    context.CancelFunc
@@ -29,7 +28,7 @@ type Snapshot struct {
 // LogSpan is the part of an incarnation's log that may hold commits which are in no file.
 type LogSpan struct {
 	Mark manifest.LogMark
-	// End is nil until the master has recorded it; the log then reaches to its first missing segment.
+	// End is nil until the master has recorded it; the log then reaches to store.LogEnd.
 	End *uint64
 }
 
@@ -75,7 +74,7 @@ func (s *Snapshot) read(ctx context.Context) error {
 	}
 	for e := range v.each {
 		if !e.isEmpty() {
-			s.Groups = append(s.Groups, Stored{e.name, e.Manifest})
+			s.groups = append(s.groups, groupRef{e.name, e.Manifest})
 		}
 	}
 	for id, log := range v.logs {
@@ -84,9 +83,9 @@ func (s *Snapshot) read(ctx context.Context) error {
 	return nil
 }
 
-// ReadGroups returns what the manifests say of each of s.Groups.
+// ReadGroups returns the groups that have trees.
 func (s *Snapshot) ReadGroups(ctx context.Context) ([]*manifest.Group, error) {
-	return s.cluster.readGroups(ctx, s.Groups)
+	return s.cluster.readGroups(ctx, s.groups)
 }
 
 // Check returns nil if the hold has never lapsed.

@@ -91,6 +91,10 @@ func (c *Cluster) Join(ctx context.Context, addr string, drainTime time.Duration
 		changed: make(chan struct{}), departures: map[ID]chan struct{}{}, here: map[string]*holding{}, forgotten: map[string]int64{},
 	}
 	n.self = serverRecord{Addr: addr, Secret: n.secret}
+	// Many groups may take longer to read than a lease lasts.
+	if n.view, err = loadView(ctx, c.client, c.prefix); err != nil {
+		return nil, c.config.Etcd.explain(err)
+	}
 	sent := uptime()
 	lease, err := c.client.Grant(ctx, int64(c.config.Lease/time.Second))
 	if err != nil {
@@ -98,7 +102,8 @@ func (c *Cluster) Join(ctx context.Context, addr string, drainTime time.Duration
 	}
 	n.lease, n.leaseTime = lease.ID, time.Duration(lease.TTL)*time.Second // etcd may lengthen it
 	n.extendLease(sent)
-	if err := n.register(ctx, id.revision); err != nil {
+	registered, err := n.register(ctx, id.revision)
+	if err != nil {
 		n.revoke(n.lease)
 		return nil, c.config.Etcd.explain(err)
 	}
@@ -112,6 +117,9 @@ func (c *Cluster) Join(ctx context.Context, addr string, drainTime time.Duration
 	for _, m := range c.distinctStores() {
 		n.upkeep.Go(func() { n.probeStore(m) })
 	}
+	if err := n.awaitRevision(ctx, registered); err != nil {
+		return nil, errors.Join(c.config.Etcd.explain(err), n.Close())
+	}
 	c.events.joins.Add(1)
 	return n, nil
 }
@@ -123,12 +131,12 @@ func (c *Cluster) distinctStores() []marker {
 	return c.storeMarkers[:]
 }
 
-// register writes the incarnation's keys, if the identity is still as it was read, and reads the view.
-func (n *Node) register(ctx context.Context, identityRevision int64) error {
+// register writes the incarnation's keys, if the identity is still as it was read.
+func (n *Node) register(ctx context.Context, identityRevision int64) (revision int64, err error) {
 	for {
 		id, c, err := n.mint(ctx)
 		if err != nil {
-			return err
+			return 0, err
 		}
 		c.add(change{[]etcd.Cmp{n.unchanged(identityKey, identityRevision)}, []etcd.Op{
 			put(n.Cluster, serversFolder+id.String(), n.self, etcd.WithLease(n.lease)),
@@ -137,14 +145,13 @@ func (n *Node) register(ctx context.Context, identityRevision int64) error {
 		}})
 		response, err := n.client.Txn(ctx).If(c.conditions...).Then(c.ops...).Else(n.get(identityKey)).Commit()
 		if err != nil {
-			return err
+			return 0, err
 		} else if response.Succeeded {
 			n.id = id
-			n.view, err = loadView(ctx, n.client, n.prefix)
-			return err
+			return response.Header.Revision, nil
 		}
 		if now := response.Responses[0].GetResponseRange().Kvs; len(now) == 0 || now[0].ModRevision != identityRevision {
-			return errors.New("a restore began while the server was joining")
+			return 0, errors.New("a restore began while the server was joining")
 		}
 	}
 }

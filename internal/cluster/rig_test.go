@@ -13,6 +13,9 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	etcd "go.etcd.io/etcd/client/v3"
+
 	"github.com/stele/stele/internal/cluster/clustertest"
 	"github.com/stele/stele/lsm"
 )
@@ -29,6 +32,8 @@ type rig struct {
 	config Config
 	dir    string
 	drain  time.Duration
+	// wrapKV, if set, stands between etcd and the clusters that are opened from now on.
+	wrapKV func(etcdserverpb.KVClient) etcdserverpb.KVClient
 
 	mu      sync.Mutex
 	servers map[ID]*server
@@ -65,6 +70,9 @@ func (r *rig) open(config Config) *Cluster {
 	c, err := Open(r.ctx, config)
 	r.must(err)
 	r.Cleanup(func() { _ = c.Close() })
+	if r.wrapKV != nil {
+		c.client.KV = etcd.NewKVFromKVClient(r.wrapKV(etcd.RetryKVClient(c.client)), c.client)
+	}
 	return c
 }
 

@@ -19,7 +19,7 @@ import (
 type sweeper struct {
 	*Node
 	// files has the files of each group as of the last sweep, since manifests never change.
-	files map[Stored][]string
+	files map[groupRef][]string
 	// dead says when each object was first seen to be garbage.
 	dead map[objectKey]moment
 }
@@ -114,11 +114,11 @@ type needs struct {
 }
 
 func (s *sweeper) mark(ctx context.Context, v *view) (needs, error) {
-	n, files := needs{v, map[base.FileID]bool{}, map[string]bool{}}, map[Stored][]string{}
-	var unread []Stored
+	n, files := needs{v, map[base.FileID]bool{}, map[string]bool{}}, map[groupRef][]string{}
+	var unread []groupRef
 	for e := range v.each {
 		n.manifests[e.Manifest] = true
-		group := Stored{e.name, e.Manifest}
+		group := groupRef{e.name, e.Manifest}
 		if names, known := s.files[group]; known {
 			files[group] = names
 		} else {
