@@ -3,6 +3,7 @@ package keyspace
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"slices"
 	"sort"
 	"strconv"
@@ -195,6 +196,9 @@ func (t *Table) nextName() string {
 // reroute returns nil if err came from a layout that has since been replaced,
 // so that the caller can try again.
 func (t *Table) reroute(used *layout, err error) error {
+	if errors.Is(err, lsm.ErrDetached) {
+		return fmt.Errorf("%w: %w", ErrElsewhere, err)
+	}
 	if !errors.Is(err, lsm.ErrTreeGone) {
 		return err
 	}
