@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"cloud.google.com/go/bigtable"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/stele/stele/e2e/internal/harness"
 	"github.com/stele/stele/internal/seeded"
@@ -245,4 +247,56 @@ func (h *heap) scan(ctx context.Context, c *client, withValues bool) error {
 		}
 	}
 	return wrong
+}
+
+// schema adds families to the load's table, which brings all its tablets to one server and back.
+type schema struct {
+	mu           sync.Mutex
+	acknowledged []string
+	changing     atomic.Bool
+}
+
+func (*schema) String() string { return "families" }
+
+func (s *schema) write(ctx context.Context, c *client) error {
+	// Each change holds the table's calls, so they get a turn between two.
+	if !s.changing.CompareAndSwap(false, true) {
+		return nil
+	}
+	defer time.AfterFunc(5*time.Second, func() { s.changing.Store(false) })
+	name := fmt.Sprint("added", serial())
+	err := c.admin.CreateColumnFamily(ctx, loadTable, name)
+	if err == nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.acknowledged = append(s.acknowledged, name)
+	}
+	return err
+}
+
+// read tries the newest family on one of the tablets.
+func (s *schema) read(ctx context.Context, c *client) error {
+	s.mu.Lock()
+	families := s.acknowledged
+	s.mu.Unlock()
+	return useFamilies(ctx, c, tablets[rand.N(len(tablets))], families[max(0, len(families)-1):])
+}
+
+func (s *schema) check(ctx context.Context, c *client) (err error) {
+	for _, tablet := range tablets {
+		err = errors.Join(err, useFamilies(ctx, c, tablet, s.acknowledged))
+	}
+	return err
+}
+
+func useFamilies(ctx context.Context, c *client, tablet string, families []string) error {
+	mutation := replace(nil)
+	for _, name := range families {
+		mutation.Set(name, "v", 0, nil)
+	}
+	err := c.bigtable.Open(loadTable).Apply(ctx, tablet+"/families", mutation)
+	if code := status.Code(err); code == codes.NotFound || code == codes.InvalidArgument {
+		return fmt.Errorf("%w: %w", errWrong, err)
+	}
+	return err
 }

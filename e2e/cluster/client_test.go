@@ -29,6 +29,7 @@ type client struct {
 	addr      string
 	conn      *grpc.ClientConn
 	bigtable  *bigtable.Client
+	admin     *bigtable.AdminClient
 	datastore map[string]*datastore.Client
 	tasks     *cloudtasks.Client
 
@@ -41,7 +42,7 @@ func connect(t *testing.T, addr string) *client {
 	c := &client{addr: addr, datastore: map[string]*datastore.Client{}}
 	watch := grpc.WithStatsHandler(wire{c})
 	c.conn = harness.Dial(t, addr, watch)
-	c.bigtable = harness.Bigtable(t, c.conn)
+	c.bigtable, c.admin = harness.Bigtable(t, c.conn), harness.BigtableAdmin(t, c.conn)
 	var err error
 	c.tasks, err = cloudtasks.NewClient(t.Context(), option.WithGRPCConn(c.conn))
 	must(t, err)

@@ -168,8 +168,9 @@ func (c *cluster) start() *server {
 }
 
 // underLoad starts callers at every server, once their objects have spread.
-func (c *cluster) underLoad(heapRow int) *cluster {
+func (c *cluster) underLoad(heapRow int, more ...object) *cluster {
 	c.load = newLoad(c.t, c.servers[0].client, c.tasks, heapRow)
+	c.load.objects = append(c.load.objects, more...)
 	c.awaitBalance()
 	for _, s := range c.servers {
 		c.load.run(s.alive, s.client, c.random)

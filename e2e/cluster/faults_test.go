@@ -4,6 +4,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
@@ -36,6 +37,12 @@ var faults = []fault{
 	{name: "SIGTERM", strike: handOver, store: inBucket},
 }
 
+// outages take a service from all servers at once. They are too slow for the short test.
+var outages = []fault{
+	{name: "etcd's outage", strike: cutAllOff(etcdLink)},
+	{name: "the store's outage", strike: cutAllOff(storeLink), needsBucket: true},
+}
+
 // restless has tablets split, and garbage collected, in the midst of the faults. Leases keep their default.
 var restless = []string{"--split-size", "1MiB", "--gc-grace", "4s"}
 
@@ -60,9 +67,10 @@ func TestFaultAfterFault(t *testing.T) {
 	for round := range *rounds {
 		t.Run(fmt.Sprint(round), func(t *testing.T) {
 			t.Parallel()
-			c := newCluster(t, []func(*testing.T) store{inBucket, inFolder}[round%2], restless...).grow(3).underLoad(restlessRow)
-			for _, i := range c.random.Perm(len(faults)) {
-				if f := faults[i]; c.store.s3 != "" || !f.needsBucket {
+			c := newCluster(t, []func(*testing.T) store{inBucket, inFolder}[round%2], restless...).grow(3).underLoad(restlessRow, &schema{})
+			all := slices.Concat(faults, outages)
+			for _, i := range c.random.Perm(len(all)) {
+				if f := all[i]; c.store.s3 != "" || !f.needsBucket {
 					f.strike(c, f.name)
 					c.awaitBalance()
 				}
@@ -139,18 +147,29 @@ func cutOff(relayOf func(*server) *clustertest.Relay, link clustertest.Link) fun
 	}
 }
 
+// cutAllOff lasts anything from a moment to more than two leases.
+func cutAllOff(relayOf func(*server) *clustertest.Relay) func(*cluster, string) {
+	return func(c *cluster, name string) {
+		c.strike(func() { c.setLinks(relayOf, seeded.Pick(c.random, clustertest.Silent, clustertest.Refusing)) })
+		time.Sleep(time.Duration(c.random.Int64N(int64(12 * time.Second))))
+		c.setLinks(relayOf, clustertest.Open)
+		c.expectService("the end of "+name, time.Now(), c.servers...)
+	}
+}
+
+func (c *cluster) setLinks(relayOf func(*server) *clustertest.Relay, link clustertest.Link) {
+	for _, s := range c.servers {
+		relayOf(s).Set(link)
+	}
+}
+
 // killMasterDuringMove adds a server. The moves to it cannot end while the store is silent.
 func killMasterDuringMove(c *cluster, name string) {
-	master, owners := c.master(), c.servers
-	setLinks := func(link clustertest.Link) {
-		for _, s := range owners {
-			s.toStore.Set(link)
-		}
-	}
-	c.strike(func() { setLinks(clustertest.Silent) })
+	master := c.master()
+	c.strike(func() { c.setLinks(storeLink, clustertest.Silent) })
 	c.start()
 	c.await("a move", func() bool { return master.metric("stele_cluster_moves_pending") > 0 })
-	setLinks(clustertest.Open)
+	c.setLinks(storeLink, clustertest.Open)
 	time.Sleep(time.Duration(c.random.IntN(2)*c.random.IntN(30)) * time.Millisecond)
 	when := time.Now()
 	c.stop(master, syscall.SIGKILL)

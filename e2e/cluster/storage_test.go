@@ -77,7 +77,7 @@ func TestTheObjectsOfADroppedTableGo(t *testing.T) {
 	c := newCluster(t, inBucket, "--gc-grace", "2s").grow(2)
 	kept := c.fill("kept")
 	c.fill("dropped")
-	must(t, harness.BigtableAdmin(t, c.servers[0].conn).DeleteTable(t.Context(), "dropped"))
+	must(t, c.servers[0].admin.DeleteTable(t.Context(), "dropped"))
 	awaitBytes := func(most int64) {
 		t.Helper()
 		c.await("the store to shrink", func() bool {
@@ -93,7 +93,7 @@ func TestTheObjectsOfADroppedTableGo(t *testing.T) {
 		c.stop(s, syscall.SIGTERM)
 	}
 	must(t, kept.check(t.Context(), c.servers[0].client))
-	must(t, harness.BigtableAdmin(t, c.servers[0].conn).DeleteTable(t.Context(), "kept"))
+	must(t, c.servers[0].admin.DeleteTable(t.Context(), "kept"))
 	awaitBytes(bulkRow / 2)
 }
 
