@@ -191,6 +191,7 @@ func TestSessionZone(t *testing.T) {
 		...KK x >= '2024-03-10 00:00:00-05'
 		...KK x >= '2024-03-10 00:00:00 America/New_York'
 		...KK x AT TIME ZONE 'America/New_York' >= '2024-03-10'
+		KKKKK x AT TIME ZONE 'GMT+20' >= '2024-03-10 19:00:00'
 		KK... x < now() - INTERVAL 2340 HOUR`)
 	var err error
 	if blocks.options.Zone, err = time.LoadLocation("America/New_York"); err != nil {

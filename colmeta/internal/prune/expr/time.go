@@ -170,13 +170,13 @@ func (b *Binder) timeFunctionOfTwo(name string, first, x *Expr) *Expr {
 			return bucket(i.Days*span.Day+i.Micros*span.Microsecond, x)
 		}
 	case "timezone":
-		zone := span.Zone{}
-		if fixed {
-			zone = span.ZoneNamed(option)
-		}
-		if fixed && x.Type.Kind == stats.Timestamp && x.Type.UTC {
+		zone := span.ZoneNamed(option)
+		switch {
+		case !fixed, x.Type.Kind != stats.Timestamp:
+		case zone.Location == nil && strings.ContainsAny(option, "+-"): // an offset such as GMT-20 may lie beyond every real zone's
+		case x.Type.UTC:
 			return monotonic(timestampType, x, zone.Local)
-		} else if fixed && x.Type.Kind == stats.Timestamp && !x.orDate {
+		case !x.orDate:
 			return monotonic(instantType, x, zone.Instant)
 		}
 	case "strftime":
