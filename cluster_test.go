@@ -1,12 +1,14 @@
 package stele_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,6 +17,8 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/stele/stele"
 	"github.com/stele/stele/internal/cluster"
@@ -23,19 +27,19 @@ import (
 
 type member struct {
 	*stele.Member
-	addr string
-	conn *grpc.ClientConn
+	addr, store string
+	conn        *grpc.ClientConn
 }
 
 // newCluster returns its part of etcd, and a function that adds a server.
 func newCluster(t *testing.T) (clustertest.Space, func() member) {
-	space, store, cache := clustertest.Etcd(t), "file://"+t.TempDir(), t.TempDir()
+	space, store, cache := clustertest.Etcd(t), t.TempDir(), t.TempDir()
 	return space, func() member {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		must(t, err)
-		m := member{addr: listener.Addr().String()}
+		m := member{addr: listener.Addr().String(), store: store}
 		m.Member, err = stele.Join(t.Context(), stele.Cluster{
-			Etcd: stele.Etcd{Endpoints: []string{space.Addr}}, Name: space.Prefix, Store: store, Advertise: m.addr, CacheDir: cache, Lease: time.Minute,
+			Etcd: stele.Etcd{Endpoints: []string{space.Addr}}, Name: space.Prefix, Store: "file://" + store, Advertise: m.addr, CacheDir: cache, Lease: time.Minute,
 		}, stele.Options{Memory: stele.MinMemory, Logger: slog.New(slog.NewTextHandler(t.Output(), nil))})
 		must(t, err)
 		served := make(chan error)
@@ -114,6 +118,24 @@ func TestAServerThatLosesItsLeaseRejoinsBehindTheSameListener(t *testing.T) {
 	}
 	if state, err := cluster.Inspect(t.Context(), etcd, space.Prefix); err != nil || len(state.Servers) != 1 || state.Servers[0].Addr != m.addr {
 		t.Errorf("the cluster is %+v, %v", state, err)
+	}
+}
+
+func TestCallsForDamagedDataNameTheObject(t *testing.T) {
+	t.Parallel()
+	_, join := newCluster(t)
+	first := join()
+	createTable(t, first.conn)
+	must(t, errors.Join(first.Close(), os.RemoveAll(first.store+"/manifests")))
+	join()
+	table := openTable(t, join().conn)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	_, readErr := table.ReadRow(ctx, "row")
+	for _, err := range []error{readErr, table.Apply(ctx, "row", setCells([]byte("v")))} {
+		if status.Code(err) != codes.DataLoss || !strings.Contains(err.Error(), first.store+"/manifests/") {
+			t.Errorf("got %v", err)
+		}
 	}
 }
 
