@@ -3,8 +3,8 @@ package cluster
 import (
 	"bytes"
 	"context"
-	"flag"
 	"errors"
+	"flag"
 	"io/fs"
 	"math"
 	"math/rand/v2"
