@@ -1,6 +1,9 @@
 // Package sstable writes and reads the engine's immutable files: sorted tables,
 // and the files that hold their large values. docs/format-table.md and
 // docs/format-values.md give the bytes.
+//
+// Its calls take internal types, so programs outside this module use it through
+// package lsm, and look inside a file with lsm/repair.
 package sstable
 
 import (

@@ -1,5 +1,8 @@
 // Package wal is the commit log: numbered, checksummed records in a series of
 // segment files. docs/format-log.md gives the bytes.
+//
+// Its calls take internal types, so programs outside this module use it through
+// package lsm, and look inside a file with lsm/repair.
 package wal
 
 import (
