@@ -126,18 +126,10 @@ func (c *cover) turnTo(key []byte) (span base.Span, hasRanges bool, err error) {
 	if c.run == nil {
 		return span, true, nil
 	}
-	all := c.run.slices
-	i := c.run.uppers.FirstAbove(key)
-	if i == len(all) || bytes.Compare(key, all[i].Lower) < 0 {
-		if i > 0 {
-			span.Lower = all[i-1].Upper
-		}
-		if i < len(all) {
-			span.Upper = all[i].Lower
-		}
-		return span, false, nil
+	s, below := c.run.sliceOf(key)
+	if s == nil {
+		return c.run.spanBefore(below), false, nil
 	}
-	s := &all[i]
 	if s.table.Ranges > 0 && s != c.slice {
 		reader, err := s.table.open()
 		if err != nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"unicode/utf8"
 
@@ -33,14 +34,7 @@ func (db *DB) allTrees() []*Tree {
 }
 
 // sortedTrees needs db.mu held.
-func (db *DB) sortedTrees() []*Tree {
-	trees := make([]*Tree, 0, len(db.trees))
-	for _, t := range db.trees {
-		trees = append(trees, t)
-	}
-	slices.SortFunc(trees, byName)
-	return trees
-}
+func (db *DB) sortedTrees() []*Tree { return slices.SortedFunc(maps.Values(db.trees), byName) }
 
 func byName(a, b *Tree) int { return cmp.Compare(a.Name(), b.Name()) }
 

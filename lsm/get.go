@@ -72,7 +72,7 @@ func (t *Tree) get(dst, key []byte, s *Snapshot, wantValue bool) ([]byte, error)
 
 // resolve leaves key's value in the resolver, until p is closed.
 func (l *lookup) resolve(t *Tree, v *view, p *probe, key []byte, wantValue bool) error {
-	l.begin(0)
+	l.begin()
 	err := l.search(v, p, key)
 	if err == nil && wantValue {
 		if err = l.finish(key, v.rules); err == nil {
@@ -150,7 +150,7 @@ func (l *lookup) search(v *view, p *probe, key []byte) error {
 func (p *probe) findPlaces(v *view, key []byte, inGroup bool) {
 	p.placed, p.table.EveryRow = true, v.rules.PointReads
 	for _, r := range v.runs {
-		if s := r.sliceOf(key); s != nil {
+		if s, _ := r.sliceOf(key); s != nil {
 			p.places = append(p.places, place{run: r, table: s.table})
 			reader := s.table.reader.Load()
 			if reader != nil && (len(v.runs) > 1 || inGroup) {

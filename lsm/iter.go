@@ -376,7 +376,7 @@ func (c *cursor) findLive() bool {
 	for ok := true; ok && c.inBounds(c.top().entry.Key); {
 		top := c.top()
 		cover := c.coverOf(top.entry.Key)
-		if r.begin(0); cover != nil {
+		if r.begin(); cover != nil {
 			if r.floor = cover.version; top.rank > cover.rank {
 				c.noteDead(top, true)
 				ok = c.skip(cover)

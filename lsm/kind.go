@@ -99,6 +99,27 @@ func (r *rules) prefix(key []byte) []byte {
 	return key[:min(max(r.Prefix(key), 0), len(key))]
 }
 
+// appendMerged appends to dst the combination of two values of key.
+func (r *rules) appendMerged(dst, key, older, newer []byte) ([]byte, error) {
+	if r.Merge == nil {
+		return nil, fmt.Errorf("%w: key %.64q needs a merge function", ErrInvalid, string(key))
+	}
+	merged, err := r.Merge(dst, key, older, newer)
+	if err != nil {
+		return nil, fmt.Errorf("merge key %.64q: %w", string(key), err)
+	}
+	return merged, nil
+}
+
+// merge returns the combination in memory of its own.
+func (r *rules) merge(key, older, newer []byte) ([]byte, error) {
+	merged, err := r.appendMerged(nil, key, older, newer)
+	if err != nil {
+		return nil, err
+	}
+	return append([]byte{}, merged...), nil
+}
+
 func (r *rules) groupOf(tree string) string {
 	if r.Group == nil {
 		return tree

@@ -78,9 +78,7 @@ func (db *DB) Metrics() Metrics {
 	for _, t := range db.trees {
 		if v := t.view.Load(); v != nil {
 			m.MaxRuns = max(m.MaxRuns, len(v.runs))
-			for _, table := range v.memtables {
-				m.MemtableBytes += table.size.Load()
-			}
+			m.MemtableBytes += v.memtableBytes()
 		}
 	}
 	return m

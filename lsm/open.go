@@ -87,12 +87,7 @@ func (db *DB) load() error {
 	}
 	db.progress = state.Progress
 	db.visible.Store(uint64(state.LastVersion))
-	db.files.incarnation = max(state.Incarnation+1, uint64(db.wallClock()))
-	for _, name := range names {
-		if id, _, ok := base.ParseFileName(name); ok {
-			db.files.incarnation = max(db.files.incarnation, id.Incarnation+1)
-		}
-	}
+	db.files.incarnation = max(base.NextIncarnation(state.Incarnation, names), uint64(db.wallClock()))
 	db.progress.Incarnation = db.files.incarnation
 	byID := map[oplog.TreeID]*Tree{}
 	for _, treeState := range state.Snapshot().Put {
@@ -133,7 +128,7 @@ func (db *DB) readManifest(names []string) (*manifest.State, error) {
 		}
 		return state, nil
 	}
-	if slices.ContainsFunc(names, func(name string) bool { _, _, ok := base.ParseFileName(name); return ok }) {
+	if slices.ContainsFunc(names, base.IsNumbered) {
 		return nil, missing(manifest.FileName)
 	}
 	if db.opts.ReadOnly {

@@ -193,7 +193,7 @@ func (o *output) addKey(key []byte, hash uint64, kind base.Kind) {
 	}
 	weight := o.keySample.weight()
 	for i := 0; weight > 0 && i < len(o.job.older); i++ {
-		if s := o.job.older[i].sliceOf(key); s != nil {
+		if s, _ := o.job.older[i].sliceOf(key); s != nil {
 			if reader, err := s.table.open(); err == nil {
 				if found, _ := reader.MayContain(hash); found {
 					o.meta.Hides += weight * s.table.TotalSize() / max(s.table.Keys, 1)

@@ -1,8 +1,6 @@
 package lsm
 
 import (
-	"fmt"
-
 	"github.com/stele/stele/internal/base"
 	"github.com/stele/stele/sstable"
 )
@@ -21,8 +19,8 @@ type resolver struct {
 	values   valueLoader
 }
 
-func (r *resolver) begin(floor Version) {
-	r.floor, r.found, r.large = floor, false, nil
+func (r *resolver) begin() {
+	r.floor, r.found, r.large = 0, false, nil
 	r.operands.reset()
 }
 
@@ -117,19 +115,16 @@ func (o *operands) fold(key []byte, rules *rules) ([]byte, error) {
 	}
 	in := &o.valueList
 	for round := 0; len(in.ends) > 1; round++ {
-		if rules.Merge == nil {
-			return nil, fmt.Errorf("%w: key %.64q needs a merge function", ErrInvalid, string(key))
-		}
 		out := &o.rounds[round%2]
 		out.data, out.ends = out.data[:0], out.ends[:0]
 		for i := 0; i < len(in.ends); i += 2 {
 			free := out.data[len(out.data):]
 			merged, err := in.at(i), error(nil)
 			if i+1 < len(in.ends) {
-				merged, err = rules.Merge(free, key, in.at(i+1), merged)
+				merged, err = rules.appendMerged(free, key, in.at(i+1), merged)
 			}
 			if err != nil {
-				return nil, fmt.Errorf("merge key %.64q: %w", string(key), err)
+				return nil, err
 			}
 			out.data = append(out.data, merged...)
 			out.ends = append(out.ends, len(out.data))

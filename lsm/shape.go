@@ -22,9 +22,7 @@ func (t *Tree) Shape() Shape {
 	if v == nil {
 		return shape
 	}
-	for _, m := range v.memtables {
-		shape.MemtableBytes += m.size.Load()
-	}
+	shape.MemtableBytes = v.memtableBytes()
 	for _, r := range v.runs {
 		files := make([]int64, len(r.slices))
 		for i, s := range r.slices {

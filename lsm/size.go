@@ -11,16 +11,11 @@ import (
 
 // Size returns the bytes that the tree has in files and memtables. It reads
 // nothing, and is zero for a tree that is gone.
-func (t *Tree) Size() (size int64) {
+func (t *Tree) Size() int64 {
 	if v := t.view.Load(); v != nil {
-		for _, m := range v.memtables {
-			size += m.size.Load()
-		}
-		for _, r := range v.runs {
-			size += r.size
-		}
+		return v.memtableBytes() + v.fileBytes()
 	}
-	return size
+	return 0
 }
 
 // EstimateSize returns about how many bytes of files hold [start, end), to the

@@ -2,7 +2,6 @@ package lsm
 
 import (
 	"bytes"
-	"fmt"
 
 	"github.com/google/btree"
 
@@ -111,16 +110,4 @@ func (w *ownWrites) frozen() (c ownWrites) {
 		c.deleted.BTreeG = w.deleted.Clone()
 	}
 	return c
-}
-
-// merge returns the combination in memory of its own.
-func (r *rules) merge(key, older, newer []byte) ([]byte, error) {
-	if r.Merge == nil {
-		return nil, fmt.Errorf("%w: key %.64q needs a merge function", ErrInvalid, string(key))
-	}
-	merged, err := r.Merge(nil, key, older, newer)
-	if err != nil {
-		return nil, fmt.Errorf("merge key %.64q: %w", string(key), err)
-	}
-	return append([]byte{}, merged...), nil
 }

@@ -1,11 +1,8 @@
 package lsm
 
 import (
-	"bytes"
-	"slices"
 	"sync/atomic"
 
-	"github.com/stele/stele/internal/base"
 	"github.com/stele/stele/internal/manifest"
 	"github.com/stele/stele/internal/offheap"
 )
@@ -81,6 +78,20 @@ func (v *view) freeIfUnheld() {
 
 func (v *view) iterators() int { return int(v.totalHolds() / iteratorHold) }
 
+func (v *view) memtableBytes() (size int64) {
+	for _, m := range v.memtables {
+		size += m.size.Load()
+	}
+	return size
+}
+
+func (v *view) fileBytes() (size int64) {
+	for _, r := range v.runs {
+		size += r.size
+	}
+	return size
+}
+
 func (v *view) slices(yield func(*slice) bool) {
 	for _, r := range v.runs {
 		for i := range r.slices {
@@ -137,65 +148,4 @@ func (t *Tree) setView(next *view) {
 		old.retired.Store(true)
 		old.freeIfUnheld()
 	}
-}
-
-// run is a manifest.Run with its files.
-type run struct {
-	*manifest.Run
-	slices     []slice
-	uppers     base.KeyIndex
-	hasRanges  bool
-	newest     Version
-	historyEnd Version // reads from this version on need no history section
-	size       int64   // large values included
-	keys       int64
-}
-
-type slice struct {
-	*manifest.Slice
-	table *tableFile
-}
-
-// isTrimmed reports whether the table may hold keys outside the bounds.
-func (s *slice) isTrimmed() bool { return s.Share < 1 }
-
-func newRun(state *manifest.Run, table func(*manifest.Table) *tableFile) *run {
-	r := &run{Run: state, slices: make([]slice, len(state.Slices))}
-	uppers := make([][]byte, len(state.Slices))
-	for i := range state.Slices {
-		s := &state.Slices[i]
-		r.slices[i], uppers[i] = slice{Slice: s, table: table(s.Table)}, s.Upper
-		r.hasRanges, r.newest = r.hasRanges || s.Table.Ranges > 0, max(r.newest, s.Table.MaxVersion)
-		if s.Table.History > 0 {
-			r.historyEnd = max(r.historyEnd, s.Table.MaxVersion)
-		}
-		r.size += s.Scale(s.Table.TotalSize())
-		r.keys += s.Scale(s.Table.Keys)
-	}
-	r.uppers = base.NewKeyIndex(uppers)
-	return r
-}
-
-func (r *run) usesFile(name string) bool {
-	return slices.ContainsFunc(r.slices, func(s slice) bool {
-		return s.table.name == name || slices.ContainsFunc(s.table.values, func(f *valueFile) bool { return f.name == name })
-	})
-}
-
-// sliceOf returns the slice whose bounds hold key, or nil.
-func (r *run) sliceOf(key []byte) *slice {
-	if i := r.uppers.FirstAbove(key); i < len(r.slices) && bytes.Compare(key, r.slices[i].Lower) >= 0 {
-		return &r.slices[i]
-	}
-	return nil
-}
-
-// within returns the slices that overlap span.
-func (r *run) within(span base.Span) []slice {
-	from := r.uppers.FirstAbove(span.Lower)
-	to := from
-	for to < len(r.slices) && span.EndsAfter(r.slices[to].Lower) {
-		to++
-	}
-	return r.slices[from:to]
 }

@@ -111,7 +111,7 @@ func (b *heldBlock) fromCache(f *File, slot *cache.Slot) bool {
 	if b.prefetched {
 		lead, b.prefetched = 0, false
 	}
-	b.data, b.pin = f.Cache.GetWithLead(slot, lead)
+	b.data, b.pin = f.Cache.Get(slot, lead)
 	return b.data != nil
 }
 

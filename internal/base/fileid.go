@@ -64,3 +64,20 @@ func ParseFileName(name string) (id FileID, t FileType, ok bool) {
 	}
 	return FileID{}, "", false
 }
+
+// IsNumbered reports whether name is one that FileID.Name gives.
+func IsNumbered(name string) bool {
+	_, _, ok := ParseFileName(name)
+	return ok
+}
+
+// NextIncarnation returns the least incarnation above last and above those of the named files.
+func NextIncarnation(last uint64, names []string) uint64 {
+	next := last + 1
+	for _, name := range names {
+		if id, _, ok := ParseFileName(name); ok {
+			next = max(next, id.Incarnation+1)
+		}
+	}
+	return next
+}

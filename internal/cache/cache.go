@@ -153,14 +153,12 @@ func (c *Cache) pin(position uint64, firstBytes int) ([]byte, Pin) {
 	return c.memory[offset:end:end], pin
 }
 
-// BlockLead is how much of a block Get starts to load into the processor's cache.
+// BlockLead is how much of a block a search reads first.
 const BlockLead = 768
 
-// Get returns the block that slot remembers, or nil.
-func (c *Cache) Get(slot *Slot) ([]byte, Pin) { return c.GetWithLead(slot, BlockLead) }
-
-// GetWithLead is Get for a reader that knows better how much to load.
-func (c *Cache) GetWithLead(slot *Slot, lead int) ([]byte, Pin) {
+// Get returns the block that slot remembers, or nil. It starts loading the first
+// lead bytes into the processor's cache.
+func (c *Cache) Get(slot *Slot, lead int) ([]byte, Pin) {
 	position := slot.Load()
 	if int64(position) <= 0 {
 		return nil, Pin{}

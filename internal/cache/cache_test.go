@@ -24,7 +24,7 @@ func content(id int) []byte {
 
 // readBlock fetches a block as a table does, and reports whether it was cached.
 func readBlock(c *Cache, slot *Slot, id int) (data []byte, pin Pin, hit bool) {
-	if data, pin = c.Get(slot); data != nil {
+	if data, pin = c.Get(slot, BlockLead); data != nil {
 		return data, pin, true
 	}
 	if data = content(id); c.Wants(slot, len(data), Reader{}) {

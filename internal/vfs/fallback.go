@@ -53,6 +53,3 @@ func (f *Fallback) isRefusal(access Access, err error) bool {
 	f.refused.Store(true)
 	return true
 }
-
-// IsDirect reports whether a bypasses the page cache.
-func (a Access) IsDirect() bool { return a == Direct || a == DirectSync }

@@ -38,6 +38,9 @@ const (
 	DirectSync
 )
 
+// IsDirect reports whether a bypasses the page cache.
+func (a Access) IsDirect() bool { return a == Direct || a == DirectSync }
+
 // FS is a file system. A change to a directory survives power loss only after
 // SyncDir, and a change to a file only after its Sync.
 type FS interface {

@@ -180,12 +180,7 @@ func (c *copier) writeLog(commits [][]byte) error {
 	if c.Version, c.state.Log = c.state.LastVersion, nil; len(commits) == 0 {
 		return nil
 	}
-	incarnation := c.state.Incarnation + 1
-	for _, name := range c.dir.names {
-		if id, _, ok := base.ParseFileName(name); ok {
-			incarnation = max(incarnation, id.Incarnation+1)
-		}
-	}
+	incarnation := base.NextIncarnation(c.state.Incarnation, c.dir.names)
 	log, start, err := wal.Create(wal.Options{FS: c.dir.disk, Dir: c.dir.path, Incarnation: incarnation})
 	if err != nil {
 		return err
@@ -226,7 +221,7 @@ func (c *copier) verify() error {
 	}
 	err := fmt.Errorf("the copy fails its check, so check the source too: %w", check.Damage[0].Err())
 	for _, damage := range check.Damage {
-		if name := filepath.Base(damage.File); isNumbered(name) && isNew(name) {
+		if name := filepath.Base(damage.File); base.IsNumbered(name) && isNew(name) {
 			err = errors.Join(err, c.dir.Delete(name))
 		}
 	}

@@ -22,8 +22,6 @@ type handle struct {
 	writable bool
 }
 
-func isDirect(access vfs.Access) bool { return access == vfs.Direct || access == vfs.DirectSync }
-
 // Create implements vfs.FS.
 func (d *Disk) Create(name string, access vfs.Access) (vfs.File, error) {
 	return d.open("Create", &handle{path: name, access: access, writable: true}, func() (*node, error) {
@@ -46,7 +44,7 @@ func (d *Disk) open(call string, h *handle, find func() (*node, error)) (vfs.Fil
 		if d.limits.handles != Unlimited && len(d.handles) >= d.limits.handles {
 			return syscall.EMFILE
 		}
-		if d.limits.refuseDirect && isDirect(h.access) {
+		if d.limits.refuseDirect && h.access.IsDirect() {
 			return syscall.EINVAL
 		}
 		n, err := find()
@@ -98,7 +96,7 @@ func (h *handle) WriteAt(p []byte, offset int64) (n int, err error) {
 		switch {
 		case offset < 0:
 			return syscall.EINVAL
-		case isDirect(h.access) && !vfs.IsAligned(p, offset):
+		case h.access.IsDirect() && !vfs.IsAligned(p, offset):
 			return fmt.Errorf("%w: %d bytes at %d are not aligned", ErrMisuse, len(p), offset)
 		case h.access == vfs.Mapped && offset+int64(len(p)) > h.file.reserved:
 			return fmt.Errorf("%w: %d bytes at %d are not allocated", ErrMisuse, len(p), offset)
