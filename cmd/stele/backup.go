@@ -22,7 +22,7 @@ func newBackupCommand() *cobra.Command {
 	var from serverFlags
 	from.addServerFlags(t.Command, "back up the server at `HOST:PORT`, or all of its cluster")
 	shared := t.clusterFlags()
-	to := t.directory("to", "write to `DIR`: new, empty, or an earlier backup of the same store")
+	to := t.requiredFlag("to", "write to `DIR`: new, empty, or an earlier backup of the same store")
 	t.MarkFlagsOneRequired("data", "addr", "etcd")
 	t.MarkFlagsMutuallyExclusive("data", "addr", "etcd")
 	t.RunE = func(*cobra.Command, []string) error {

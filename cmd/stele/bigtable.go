@@ -19,9 +19,9 @@ func newBigtableCommand() *cobra.Command {
 // addTable gives t the flags that name a table, and returns its full name.
 func addTable(t *tool) func() string {
 	t.PreRun = func(*cobra.Command, []string) { stele.TuneRuntime(stele.DefaultMemory) }
-	project := t.directory("project", "the table's `PROJECT`")
-	instance := t.directory("instance", "the table's `INSTANCE`")
-	table := t.directory("table", "the `TABLE`")
+	project := t.requiredFlag("project", "the table's `PROJECT`")
+	instance := t.requiredFlag("instance", "the table's `INSTANCE`")
+	table := t.requiredFlag("table", "the `TABLE`")
 	return func() string { return fmt.Sprintf("projects/%s/instances/%s/tables/%s", *project, *instance, *table) }
 }
 

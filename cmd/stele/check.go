@@ -36,7 +36,7 @@ type datastoreCheck struct {
 
 func newCheckCommand() *cobra.Command {
 	t := newTool("check --data DIR", "Verify every checksum and ordering rule, Datastore's indexes and the task queues; exit 1 on damage")
-	data := t.directory("data", "check the store or backup in `DIR`")
+	data := t.requiredFlag("data", "check the store or backup in `DIR`")
 	t.RunE = func(*cobra.Command, []string) error {
 		files, err := whenFree(*data, func() (*repair.CheckReport, error) { return repair.Check(t.Context(), *data, t.options()) })
 		if err != nil {

@@ -12,7 +12,7 @@ import (
 )
 
 func newDumpCommand() *cobra.Command {
-	t := newTool("dump FILE", "Print what a MANIFEST, .log or .table file holds, an item a line")
+	t := newTool("dump FILE", "Print what a MANIFEST, .log, .table or .pack file holds, an item a line")
 	t.Args = cobra.ExactArgs(1)
 	t.RunE = func(_ *cobra.Command, args []string) error {
 		buffered := bufio.NewWriter(t.OutOrStdout())

@@ -1,4 +1,4 @@
-// Command stele serves a data directory and looks after it.
+// Command stele serves a data directory or a part of a cluster, and looks after the data.
 package main
 
 import (
@@ -26,8 +26,12 @@ func main() {
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:          "stele",
-		Short:        "Bigtable and Datastore that you run yourself",
+		Use:   "stele",
+		Short: "Bigtable and Datastore that you run yourself",
+		Long: "Stele is Bigtable, Datastore and Cloud Tasks that you run yourself, on one machine or as a\n" +
+			"cluster, and a catalog of Parquet files. Google's clients connect unchanged.\n\n" +
+			"Start with `stele serve`, which also has a web console. The other commands import, export,\n" +
+			"query, back up and repair the data.",
 		Version:      version(),
 		SilenceUsage: true,
 	}

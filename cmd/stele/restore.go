@@ -12,7 +12,7 @@ import (
 
 func newRestoreCommand() *cobra.Command {
 	t := newTool("restore --from DIR (--data DIR | --etcd ENDPOINTS --store URL)", "Make a data directory from a backup, or fill a new cluster")
-	from := t.directory("from", "read the backup in `DIR`")
+	from := t.requiredFlag("from", "read the backup in `DIR`")
 	data := t.Flags().String("data", "", "write the store to `DIR`, which must be new or empty")
 	shared := t.clusterFlags()
 	t.MarkFlagsOneRequired("data", "etcd")

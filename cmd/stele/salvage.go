@@ -33,8 +33,8 @@ func (r *salvageReport) mendQueues(ctx context.Context, dir string) error {
 
 func newSalvageCommand() *cobra.Command {
 	t := newTool("salvage --data DIR --to DIR", "Copy what is readable of a damaged store, and list the keys lost")
-	data := t.directory("data", "read the damaged store in `DIR`, which is not changed")
-	to := t.directory("to", "write the new store to `DIR`, which must be new or empty")
+	data := t.requiredFlag("data", "read the damaged store in `DIR`, which is not changed")
+	to := t.requiredFlag("to", "write the new store to `DIR`, which must be new or empty")
 	t.RunE = func(*cobra.Command, []string) error {
 		saved, err := whenFree(*data, func() (*repair.SalvageReport, error) { return repair.Salvage(t.Context(), *data, *to, t.options()) })
 		if err != nil {

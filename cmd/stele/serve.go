@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/url"
 	"os"
 	"os/signal"
+	"strconv"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -28,8 +30,11 @@ func newServeCommand() *cobra.Command {
 	flags := settings.flags()
 	cmd := &cobra.Command{
 		Use:   "serve",
-		Short: "Serve Bigtable and Datastore",
-		Long: "Serve Bigtable and Datastore on one port.\n\n" +
+		Short: "Serve Bigtable, Datastore, Cloud Tasks, the Parquet catalog and the console",
+		Long: "Serve Bigtable, Datastore, Cloud Tasks and the Parquet catalog on one port, with a web\n" +
+			"console at /console/ and metrics at /metrics. The server also delivers tasks, runs the jobs\n" +
+			"of --cron-file, and starts and scales the worker services of --config.\n\n" +
+			"With --emulator it stands in for Google's emulators, and with --etcd it joins a cluster.\n\n" +
 			"Each flag is also a variable, such as STELE_SPLIT_SIZE, and a key in the YAML file\n" +
 			"of --config. A flag overrides a variable, and a variable the file.",
 		DisableFlagParsing: true, // settings.parse also reads the variables and the file
@@ -98,6 +103,7 @@ func serve(ctx context.Context, settings serveSettings, out io.Writer) (err erro
 	stopped := make(chan error, 1)
 	go func() { stopped <- db.Serve(listener) }()
 	ready := fmt.Sprintf("Stele is serving %s on %s\n", dir, listener.Addr())
+	ready += "The console is at " + consoleURL(listener.Addr().(*net.TCPAddr), settings.tlsCert != "") + "\n"
 	if settings.emulator {
 		ready += fmt.Sprintf(emulatorReady, listener.Addr())
 	}
@@ -112,6 +118,18 @@ func serve(ctx context.Context, settings serveSettings, out io.Writer) (err erro
 			return nil
 		}
 	}
+}
+
+// consoleURL is for a browser on the server's machine.
+func consoleURL(addr *net.TCPAddr, isTLS bool) string {
+	console := url.URL{Scheme: "http", Host: addr.String(), Path: "/console/"}
+	if isTLS {
+		console.Scheme = "https"
+	}
+	if addr.IP.IsUnspecified() {
+		console.Host = net.JoinHostPort("localhost", strconv.Itoa(addr.Port))
+	}
+	return console.String()
 }
 
 // servable is a data directory, or a server of a cluster.

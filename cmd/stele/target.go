@@ -94,14 +94,6 @@ func (t *target) withConn(mode access, work func(*grpc.ClientConn) error) error 
 	})
 }
 
-// endProgress clears the bar, so that a result or an error starts on a line of its own. It returns err.
-func (t *tool) endProgress(err error) error {
-	if t.bar != nil {
-		_ = t.bar.Finish() // the work matters more than its display
-	}
-	return err
-}
-
 func (t *target) dial() (*grpc.ClientConn, error) {
 	if t.addr == "" {
 		return t.db.Dial()

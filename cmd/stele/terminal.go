@@ -7,9 +7,7 @@ import (
 	"io"
 	"strings"
 	"text/tabwriter"
-	"time"
 
-	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -50,41 +48,6 @@ func writeRows(out io.Writer, rows [][]string) {
 		fmt.Fprintln(table, strings.Join(row, "\t"))
 	}
 	_ = table.Flush() // as with Fprintln
-}
-
-// showCount is showProgress for entities.
-func (t *tool) showCount(step string, done, total int64) {
-	if total = max(total, done+1); step != t.step {
-		t.step, t.bar = step, progressbar.NewOptions64(total,
-			progressbar.OptionSetDescription(results.Printable(step)), progressbar.OptionSetWriter(t.ErrOrStderr()),
-			progressbar.OptionShowCount(), progressbar.OptionThrottle(time.Second))
-	}
-	if total != t.bar.GetMax64() {
-		t.bar.ChangeMax64(total)
-	}
-	t.showProgress(step, done, total)
-}
-
-func (t *tool) endCount() {
-	if t.bar != nil {
-		_ = t.bar.Clear() // the work matters more than its display
-		t.step, t.bar = "", nil
-	}
-}
-
-// poll asks at growing intervals until something is done.
-func (t *tool) poll(isDone func() (bool, error)) error {
-	defer t.endCount()
-	for pause := time.Millisecond; ; pause = min(pause+pause/4, 250*time.Millisecond) {
-		if done, err := isDone(); done || err != nil {
-			return err
-		}
-		select {
-		case <-time.After(pause):
-		case <-t.Context().Done():
-			return errors.New("interrupted; the work goes on whenever the store is open")
-		}
-	}
 }
 
 // confirmDeletion takes the end of the input, or an interrupt, for no.

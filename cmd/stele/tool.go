@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"time"
 
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
@@ -15,7 +14,7 @@ import (
 	"github.com/stele/stele/lsm/repair"
 )
 
-// tool is what the commands of package repair have in common.
+// tool is a command that shows its progress, and prints its result as text or JSON.
 type tool struct {
 	*cobra.Command
 	json bool
@@ -29,24 +28,14 @@ func newTool(use, short string) *tool {
 	return t
 }
 
-// directory adds a flag that must be given.
-func (t *tool) directory(name, usage string) *string {
-	dir := t.Flags().String(name, "", usage)
+func (t *tool) requiredFlag(name, usage string) *string {
+	value := t.Flags().String(name, "", usage)
 	cobra.CheckErr(t.MarkFlagRequired(name))
-	return dir
+	return value
 }
 
 func (t *tool) options() repair.Options {
 	return repair.Options{Kinds: stele.Kinds(), Progress: t.showProgress}
-}
-
-func (t *tool) showProgress(step string, done, total int64) {
-	if step != t.step {
-		t.step, t.bar = step, progressbar.NewOptions64(total,
-			progressbar.OptionSetDescription(step), progressbar.OptionSetWriter(t.ErrOrStderr()), progressbar.OptionShowBytes(true),
-			progressbar.OptionThrottle(time.Second), progressbar.OptionClearOnFinish())
-	}
-	_ = t.bar.Set64(done) // the work matters more than its display
 }
 
 // report writes a result as JSON or by text.
