@@ -11,7 +11,7 @@ import (
 	"cloud.google.com/go/longrunning/autogen/longrunningpb"
 	"google.golang.org/grpc/codes"
 
-	"github.com/stele/stele/internal/tasks"
+	"github.com/stele/stele/internal/tasks/internal/rules"
 )
 
 const (
@@ -141,8 +141,8 @@ func TestBadRequestsAreRefused(t *testing.T) {
 	}
 	fails(w, codes.Unimplemented, "cannot sign", w.UpdateQueue, `queue {name: "$Q" http_target {oidc_token {}}}`)
 	fails(w, invalid, "no field", w.UpdateQueue, `queue {name: "$Q"} update_mask {paths: "rate_limits.speed"}`)
-	fails(w, invalid, "queue id", w.UpdateQueue, `queue {name: "$L/queues/%s"}`, tasks.CronQueue)
-	fails(w, invalid, "queue id", w.CreateTask, `parent: "$L/queues/%s" task {%s}}`, tasks.CronQueue, http)
+	fails(w, invalid, "queue id", w.UpdateQueue, `queue {name: "$L/queues/%s"}`, rules.CronQueue)
+	fails(w, invalid, "queue id", w.CreateTask, `parent: "$L/queues/%s" task {%s}}`, rules.CronQueue, http)
 	fails(w, invalid, "of the form", w.CreateQueue, `parent: "$L"`)
 	fails(w, invalid, "of the form", w.GetQueue, `name: "$Q/"`)
 	fails(w, invalid, "filter", w.ListQueues, `parent: "$L" filter: "state: PAUSED OR state: RUNNING"`)
@@ -253,7 +253,7 @@ func TestCommitEnqueuesOnlyIfItSucceeds(t *testing.T) {
 		{codes.InvalidArgument, "not both", taskEntity("", "url=$URL", "path=/")},
 		{codes.InvalidArgument, "task id", taskEntity("a b", "url=$URL")},
 		{codes.InvalidArgument, "commit's project", taskEntity("", "url=$URL", "queue=projects/o/locations/l/queues/default")},
-		{codes.InvalidArgument, "queue id", taskEntity("", "url=$URL", "queue="+tasks.CronQueue)},
+		{codes.InvalidArgument, "queue id", taskEntity("", "url=$URL", "queue="+rules.CronQueue)},
 		{codes.InvalidArgument, "no update", strings.Replace(taskEntity("t", "url=$URL"), "insert", "update", 1)},
 		{codes.InvalidArgument, "parent", strings.Replace(good, "path {", `path {kind: "K" id: 1} path {`, 1)},
 		{codes.InvalidArgument, "at most 1000", strings.Repeat(good, 1000)},

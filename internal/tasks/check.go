@@ -149,7 +149,7 @@ func (in *inspection) queue(ctx context.Context, q *queue) error {
 	if in.Queues, in.Tasks = in.Queues+1, in.Tasks+tasks; unreadable+unplaced+vacant == 0 && count == tasks {
 		return nil
 	}
-	name := rules.Name{Project: p.id, Location: cmp.Or(q.location, DefaultLocation), Queue: q.id}
+	name := rules.Name{Project: p.id, Location: cmp.Or(q.location, defaultLocation), Queue: q.id}
 	in.Problems = append(in.Problems, fmt.Sprintf("%s has %d tasks and counts %d; %d more cannot be read, %d lack their due time, and %d due times lack their task",
 		name, tasks, count, unreadable, unplaced, vacant))
 	return in.repair(ctx, q.number.CountKey(), rows.Number(tasks))

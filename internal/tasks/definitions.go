@@ -10,12 +10,6 @@ import (
 	"github.com/stele/stele/internal/tasks/internal/rules"
 )
 
-// CheckDefinition says what is wrong with an entry of Options.Queues.
-func CheckDefinition(definition *pb.Queue) error {
-	_, err := rules.Define(definition)
-	return err
-}
-
 func define(queues []*pb.Queue) (definitions map[string]*pb.Queue, err error) {
 	if queues == nil {
 		return nil, nil
@@ -45,7 +39,7 @@ func applyDefinitions(stored queueRecords, definitions map[string]*pb.Queue) que
 		switch {
 		case definition == nil && record.Definition == nil, proto.Equal(definition, record.Definition):
 			continue
-		case definition == nil && record.ID == DefaultQueue:
+		case definition == nil && record.ID == defaultQueue:
 			record.Config = defaultConfig()
 		case definition == nil:
 			record.Config = proto.CloneOf(old)

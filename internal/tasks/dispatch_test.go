@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/stele/stele/internal/tasks"
+	"github.com/stele/stele/internal/tasks/internal/rules"
 	"github.com/stele/stele/internal/tasks/worker"
 )
 
@@ -299,7 +300,7 @@ func TestScheduleFiresEachTimeOnce(t *testing.T) {
 func TestScheduleMayBackOffWithoutDoubling(t *testing.T) {
 	w := newWorld(t)
 	w.answerAll(http.StatusBadGateway)
-	task := parse[pb.Task](w, `http_request {url: "$URL"} retry_config {max_attempts: 4 min_backoff {seconds: 10} max_doublings: %d}`, tasks.NoDoublings)
+	task := parse[pb.Task](w, `http_request {url: "$URL"} retry_config {max_attempts: 4 min_backoff {seconds: 10} max_doublings: %d}`, rules.NoDoublings)
 	_, err := w.StartRun(t.Context(), tasks.Run{Project: "p", Schedule: "s", At: w.now(), Task: task})
 	w.check(err)
 	for i := range 4 {

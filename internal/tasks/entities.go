@@ -157,7 +157,7 @@ func (e *entitySpec) setHeaders(v *datastorepb.Value) bool {
 // queueIn reads an id or a full name.
 func queueIn(project, queue string) (rules.Name, error) {
 	if !strings.Contains(queue, "/") {
-		id := cmp.Or(queue, DefaultQueue)
+		id := cmp.Or(queue, defaultQueue)
 		return rules.Name{Project: project, Queue: id}, rules.CheckQueueID(id)
 	}
 	name, err := parseOwnQueue(queue)

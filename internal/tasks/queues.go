@@ -99,7 +99,7 @@ func (s *Store) ListQueues(ctx context.Context, req *pb.ListQueuesRequest) (_ *p
 	}
 	response := &pb.ListQueuesResponse{}
 	for _, q := range p.allQueues() {
-		if q.id <= page.after || q.id == CronQueue || !q.answersAt(parent.Location) {
+		if q.id <= page.after || q.id == rules.CronQueue || !q.answersAt(parent.Location) {
 			continue
 		}
 		if described := q.describe(parent.Location); matches(described) {

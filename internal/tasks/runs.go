@@ -44,7 +44,7 @@ func (p *project) run(schedule string) (rows.Run, error) {
 }
 
 func (p *project) isRunning(run rows.Run) (bool, error) {
-	q, err := p.lookup(rules.Name{Queue: CronQueue})
+	q, err := p.lookup(rules.Name{Queue: rules.CronQueue})
 	if q == nil || run.Task == "" {
 		return false, err
 	}
@@ -76,7 +76,7 @@ func (s *Store) StartRun(ctx context.Context, run Run) (started bool, err error)
 	if run.Schedule == "" || len(run.Schedule) > maxScheduleName {
 		return false, refuse.Invalid("a schedule's name needs 1 to %d bytes", maxScheduleName)
 	}
-	q, err := s.queueToAddTo(ctx, rules.Name{Project: run.Project, Queue: CronQueue})
+	q, err := s.queueToAddTo(ctx, rules.Name{Project: run.Project, Queue: rules.CronQueue})
 	if err != nil {
 		return false, err
 	}

@@ -104,7 +104,7 @@ func (s *Store) Backlog(ctx context.Context, project, queue string) (_ int64, er
 }
 
 func (q *queue) stats(ctx context.Context) (QueueStats, error) {
-	location, now, oldest := cmp.Or(q.location, DefaultLocation), q.now(), nowhere
+	location, now, oldest := cmp.Or(q.location, defaultLocation), q.now(), nowhere
 	stats := QueueStats{Queue: q.describe(location), Location: location, ID: q.id}
 	q.mu.Lock()
 	for _, attempts := range q.attempts {

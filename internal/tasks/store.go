@@ -41,14 +41,10 @@ const (
 	formatVersion = 1
 	defaultMemory = 128 << 20
 
-	// DefaultQueue is made by its first task.
-	DefaultQueue = "default"
-	// CronQueue takes the tasks of schedules. Users cannot make it or add to it.
-	CronQueue = rules.CronQueue
-	// DefaultLocation is in the names of queues that answer at any location.
-	DefaultLocation = "local"
-	// NoDoublings is a definition's or a schedule's max_doublings of 0, which as a number would mean the default.
-	NoDoublings = rules.NoDoublings
+	// defaultQueue is made by its first task.
+	defaultQueue = "default"
+	// defaultLocation is in the names of queues that answer at any location.
+	defaultLocation = "local"
 )
 
 var errStopped = status.Error(codes.Unavailable, "the project's queues have stopped on this server")
@@ -68,11 +64,6 @@ func projectOf(settings []byte) (string, error) {
 		return "", fmt.Errorf("a project's task queues are not in format %d, which this version of Stele reads", formatVersion)
 	}
 	return string(settings[1:]), nil
-}
-
-// QueueName returns a full name for a queue that answers at any location.
-func QueueName(project, id string) string {
-	return rules.Name{Project: project, Location: DefaultLocation, Queue: id}.String()
 }
 
 // Options configures a Store. The zero value is safe: it keeps tasks, and calls nothing.

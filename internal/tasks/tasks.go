@@ -34,7 +34,7 @@ type draft struct {
 // queueToAddTo makes the queues that their first task makes.
 func (s *Store) queueToAddTo(ctx context.Context, name rules.Name) (*queue, error) {
 	q, err := s.storedQueue(ctx, name)
-	if status.Code(err) != codes.NotFound || name.Queue != DefaultQueue && name.Queue != CronQueue {
+	if status.Code(err) != codes.NotFound || name.Queue != defaultQueue && name.Queue != rules.CronQueue {
 		return q, err
 	}
 	// It answers at every location, unless one has its own.
@@ -43,7 +43,7 @@ func (s *Store) queueToAddTo(ctx context.Context, name rules.Name) (*queue, erro
 	}
 	return s.putQueue(ctx, name, func(old *pb.Queue) (*pb.Queue, error) {
 		config := defaultConfig()
-		if name.Queue == CronQueue {
+		if name.Queue == rules.CronQueue {
 			config.RetryConfig.MaxAttempts = 1
 		}
 		return cmp.Or(old, config), nil
@@ -53,7 +53,7 @@ func (s *Store) queueToAddTo(ctx context.Context, name rules.Name) (*queue, erro
 // draft gives a task an id if it has none. schedule is the one that it runs, if any.
 func (q *queue) draft(id string, given *pb.Task, schedule string) (*draft, error) {
 	s, now := q.project.store, q.now()
-	isLinear := schedule != "" && given.GetRetryConfig().GetMaxDoublings() == NoDoublings
+	isLinear := schedule != "" && given.GetRetryConfig().GetMaxDoublings() == rules.NoDoublings
 	if isLinear {
 		given = proto.CloneOf(given)
 		given.RetryConfig.MaxDoublings = 0
@@ -63,7 +63,7 @@ func (q *queue) draft(id string, given *pb.Task, schedule string) (*draft, error
 		return nil, err
 	}
 	if isLinear {
-		message.RetryConfig.MaxDoublings = NoDoublings
+		message.RetryConfig.MaxDoublings = rules.NoDoublings
 	}
 	d := &draft{queue: q, id: strings.Clone(id), task: &rows.Task{Message: message, Due: rows.At(due), IsNamed: id != "", Schedule: schedule}}
 	if _, err := q.route(d.task); err != nil {

@@ -66,6 +66,11 @@ services() {
 	printf 'services:\n  default: {command: [sleep, 600]}\n  backend: {command: [sleep, 600]}\n' >stele.yaml
 }
 
+page_workers() {
+	services
+	background stele serve --config stele.yaml
+}
+
 page_task-files() {
 	services
 	cp example1.yaml queue.yaml

@@ -18,6 +18,8 @@ import (
 )
 
 const (
+	shopQueues = "projects/shop/locations/local/queues/"
+
 	queueFile = `queue:
 - {name: mail, rate: 30/m, retry_parameters: {min_backoff_seconds: 600}}
 - {name: thumbnails, rate: 500/s, max_concurrent_requests: 20}
@@ -40,7 +42,7 @@ func (s server) enqueue(queue, path string, count int) {
 	s.t.Helper()
 	for range count {
 		_, err := s.Tasks().CreateTask(s.t.Context(), message[pb.CreateTaskRequest](s.t,
-			`{"parent": %q, "task": {"appEngineHttpRequest": {"relativeUri": %q}}}`, tasks.QueueName("shop", queue), path))
+			`{"parent": %q, "task": {"appEngineHttpRequest": {"relativeUri": %q}}}`, shopQueues+queue, path))
 		must(s.t, err)
 	}
 }
@@ -75,7 +77,7 @@ func TestQueuesSchedulesAndInstances(t *testing.T) {
 	b.click("mail")
 	b.see("POST /fail?to="+script, "418", "1 task")
 	b.photograph("queue")
-	_, err := s.Tasks().PurgeQueue(t.Context(), &pb.PurgeQueueRequest{Name: tasks.QueueName("shop", "mail")})
+	_, err := s.Tasks().PurgeQueue(t.Context(), &pb.PurgeQueueRequest{Name: shopQueues + "mail"})
 	must(t, err)
 	b.see("0 tasks")
 
@@ -96,7 +98,7 @@ func TestQueuesSchedulesAndInstances(t *testing.T) {
 	b.photograph("instances")
 
 	b.do(chromedp.EmulateViewport(390, 800))
-	for _, page := range [][]string{{"queues"}, {"queues", "project", "shop", "queue", tasks.QueueName("shop", "reports")}, {"schedules"}, {"instances"}} {
+	for _, page := range [][]string{{"queues"}, {"queues", "project", "shop", "queue", shopQueues + "reports"}, {"schedules"}, {"instances"}} {
 		b.visit(page[0], page[1:]...)
 		if width := evaluate[int](b, `document.documentElement.scrollWidth`); width > 390 {
 			t.Errorf("%s is %d pixels wide", page, width)

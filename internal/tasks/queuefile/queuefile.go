@@ -11,15 +11,12 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/stele/stele/internal/lazy"
-	"github.com/stele/stele/internal/tasks"
+	"github.com/stele/stele/internal/tasks/internal/rules"
 	"github.com/stele/stele/internal/yamlfile"
 )
 
-// App Engine's defaults.
-const (
-	defaultBucketSize = 5
-	defaultConcurrent = 1000
-)
+// defaultBucketSize is App Engine's. Its other defaults are those of Cloud Tasks.
+const defaultBucketSize = 5
 
 // Services are the names of the worker services that a target may have.
 type Services []string
@@ -39,7 +36,7 @@ func Read(path string, services Services) ([]*pb.Queue, error) {
 		if earlier := lines[queue.Name]; earlier != 0 {
 			entry.Mistake("the queue %q is already defined on line %d", queue.Name, earlier)
 		}
-		if err := tasks.CheckDefinition(queue); err != nil {
+		if _, err := rules.Define(queue); err != nil {
 			entry.Mistake("%s", status.Convert(err).Message())
 		}
 		if file.Err() != nil {
@@ -53,14 +50,12 @@ func Read(path string, services Services) ([]*pb.Queue, error) {
 	return queues, nil
 }
 
-var validName = lazy.Regexp(`^[A-Za-z0-9-]{1,100}$`)
-
 func readQueue(entry yamlfile.Value, services Services) *pb.Queue {
 	given := entry.Fields("name", "rate", "bucket_size", "max_concurrent_requests", "retry_parameters", "target", "mode", "acl")
 	queue := &pb.Queue{Name: given["name"].Text()}
 	if queue.Name == "" {
 		entry.Mistake("the queue has no name")
-	} else if !validName().MatchString(queue.Name) {
+	} else if rules.CheckQueueID(queue.Name) != nil {
 		given["name"].Want("up to 100 letters, digits and hyphens")
 	}
 	switch mode := given["mode"]; strings.ToLower(mode.Text()) {
@@ -77,12 +72,12 @@ func readQueue(entry yamlfile.Value, services Services) *pb.Queue {
 	queue.RateLimits = &pb.RateLimits{
 		MaxDispatchesPerSecond:  readRate(given["rate"]),
 		MaxBurstSize:            readCount(given["bucket_size"], 1, defaultBucketSize),
-		MaxConcurrentDispatches: readCount(given["max_concurrent_requests"], 1, defaultConcurrent),
+		MaxConcurrentDispatches: readCount(given["max_concurrent_requests"], 1, 0),
 	}
 	if queue.RateLimits.MaxDispatchesPerSecond == 0 {
 		queue.State = pb.Queue_PAUSED
 	}
-	queue.RetryConfig = ReadRetries(given["retry_parameters"], "task", Unlimited)
+	queue.RetryConfig = ReadRetries(given["retry_parameters"], "task", unlimited)
 	if target := given["target"]; target.Node() != nil {
 		queue.AppEngineRoutingOverride = &pb.AppEngineRouting{Service: services.Check(target, target.Text())}
 	}

@@ -9,6 +9,8 @@ import (
 	pb "cloud.google.com/go/cloudtasks/apiv2/cloudtaskspb"
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/stele/stele/internal/tasks/internal/rules"
 )
 
 var services = Services{"backend", "default"}
@@ -30,6 +32,17 @@ func expect(t *testing.T, got proto.Message, text string) {
 	}
 }
 
+// inEffect returns a queue with the defaults that the store gives it.
+func inEffect(t *testing.T, definition *pb.Queue) *pb.Queue {
+	t.Helper()
+	q, err := rules.Define(definition)
+	if err != nil {
+		t.Fatal(err)
+	}
+	q.Name = definition.Name
+	return q
+}
+
 const backoff = " min_backoff {nanos: 100000000} max_backoff {seconds: 3600} max_doublings: 16"
 
 func TestSample(t *testing.T) {
@@ -38,11 +51,11 @@ func TestSample(t *testing.T) {
 		t.Fatal(queues, err)
 	}
 	const defaults = " max_burst_size: 5 max_concurrent_dispatches: 1000} retry_config {max_attempts: -1" + backoff + "}"
-	expect(t, queues[0], `name: "default" rate_limits {max_dispatches_per_second: 5`+defaults)
-	expect(t, queues[1], `name: "mail" app_engine_routing_override {service: "backend"}
+	expect(t, inEffect(t, queues[0]), `name: "default" state: RUNNING rate_limits {max_dispatches_per_second: 5`+defaults)
+	expect(t, inEffect(t, queues[1]), `name: "mail" state: RUNNING app_engine_routing_override {service: "backend"}
 		rate_limits {max_dispatches_per_second: 0.5 max_burst_size: 10 max_concurrent_dispatches: 2}
-		retry_config {max_attempts: 8 max_retry_duration {seconds: 129600} min_backoff {nanos: 250000000} max_backoff {seconds: 200} max_doublings: -1}`)
-	expect(t, queues[2], `name: "reports" state: PAUSED rate_limits {`+defaults)
+		retry_config {max_attempts: 8 max_retry_duration {seconds: 129600} min_backoff {nanos: 250000000} max_backoff {seconds: 200} max_doublings: 0}`)
+	expect(t, inEffect(t, queues[2]), `name: "reports" state: PAUSED rate_limits {max_dispatches_per_second: 500`+defaults)
 }
 
 const plain = "queue:\n- name: q\n  rate: 1/s\n"
@@ -67,7 +80,7 @@ func TestRetriesThatAreLeftOut(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		expect(t, queues[0].RetryConfig, want)
+		expect(t, inEffect(t, queues[0]).RetryConfig, want)
 	}
 }
 
