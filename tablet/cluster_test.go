@@ -242,3 +242,21 @@ func TestFilterCountsAfreshInEachTabletOfARelay(t *testing.T) {
 		t.Errorf("the read has the stats %v", stats)
 	}
 }
+
+// A server's view may lag, so a read that it plans on a deleted table may have begun after the new one was made.
+func TestRelayFollowsATableThatWasMadeAgain(t *testing.T) {
+	w := newWorld(t)
+	joinLonely(w)
+	w.createTable(threeTablets)
+	relay, err := w.NewRelay(parse[pb.ReadRowsRequest](t, wholeTable+`request_stats_view: REQUEST_STATS_FULL`))
+	w.check(err)
+	call(w, w.DeleteTable, `name: "$T"`)
+	w.createTable("")
+	w.mutate("k", setCell("f", "q", 0, nil))
+	tablets, err := w.Extents(table)
+	w.check(err)
+	w.check(relay.ReadHere(w.ctx, tablets[0], nil, func(*pb.ReadRowsResponse) error { return nil }))
+	if stats := relay.Stats().GetFullReadStatsView().GetReadIterationStats(); !relay.Done() || stats.GetRowsReturnedCount() != 1 {
+		t.Errorf("the read has the stats %v", stats)
+	}
+}

@@ -15,11 +15,11 @@ import (
 	"github.com/stele/stele/tablet/internal/chunk"
 	"github.com/stele/stele/tablet/internal/filter"
 	"github.com/stele/stele/tablet/internal/rowset"
-	"github.com/stele/stele/tablet/keyspace"
 )
 
 // Relay is a ReadRows call that the servers of a cluster answer in turn, one
 // tablet at a time. It keeps what is left to read, so that any server can go on.
+// It follows the table's name, since the view that it began with may have had an earlier table.
 type Relay struct {
 	store *Store
 	plan
@@ -40,15 +40,12 @@ func (r *Relay) Done() bool {
 }
 
 // Next returns the one of the table's tablets in which the read goes on.
-func (r *Relay) Next(tablets []Extent) (Extent, error) {
-	if id, _, _ := keyspace.ParseName(namespace, tablets[0].Name); id != r.data.ID() {
-		return Extent{}, toStatus(keyspace.ErrDropped)
-	}
+func (r *Relay) Next(tablets []Extent) Extent {
 	if !r.req.GetReversed() {
-		return tablets[Find(tablets, r.spans[0].Start)], nil
+		return tablets[Find(tablets, r.spans[0].Start)]
 	}
 	end := r.spans[len(r.spans)-1].End
-	return tablets[sort.Search(len(tablets)-1, func(i int) bool { return end != nil && bytes.Compare(end, tablets[i].End) <= 0 })], nil
+	return tablets[sort.Search(len(tablets)-1, func(i int) bool { return end != nil && bytes.Compare(end, tablets[i].End) <= 0 })]
 }
 
 // Find returns the index of the one of a table's tablets that holds a row.
@@ -67,8 +64,6 @@ func (r *Relay) ReadHere(ctx context.Context, tablet Extent, spool Spool, send f
 	t, err := r.store.table(r.req.GetTableName())
 	if err != nil {
 		return err
-	} else if t.data.ID() != r.data.ID() {
-		return toStatus(keyspace.ErrDropped)
 	}
 	// The schema is sure to be the present one only now that a tablet is here.
 	if families := t.schema.Load(); families != r.families {

@@ -3,6 +3,7 @@ package server_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -156,6 +157,20 @@ func TestFailoverOfADatabase(t *testing.T) {
 		wantCode(t, "a commit to the server that hangs", unanswered.commit(2), codes.Unavailable)
 		return nil
 	})
+	// Go's and Java's clients send a commit again if it is UNAVAILABLE.
+	const add = `{"upsert": {"key": {"path": [{"kind": "K", "id": 1}]}}, "propertyMask": {}, "propertyTransforms": [{"property": "n", "increment": {"integerValue": 1}}]}`
+	for request, want := range map[string]codes.Code{
+		`"mode": "NON_TRANSACTIONAL", "mutations": [{"upsert": {"key": {"path": [{"kind": "K", "id": 1}]}}}]`: codes.Unavailable,
+		`"mode": "NON_TRANSACTIONAL", "mutations": [{"upsert": {"key": {"path": [{"kind": "K"}]}}}]`:          codes.Unknown,
+		`"mode": "NON_TRANSACTIONAL", "mutations": [` + add + `]`:                                             codes.Unknown,
+		`"singleUseTransaction": {}, "mutations": [{"insert": {"key": {"path": [{"kind": "K"}]}}}]`:           codes.Unknown,
+	} {
+		waiting.Go(func() error {
+			_, err := f.call(everybody, entities+"Commit", `{"projectId": "p", `+request+`}`)
+			wantCode(t, request, err, want)
+			return nil
+		})
+	}
 	waiting.Go(func() error {
 		_, answer := f.fetch(everybody, "GET /console/api/storage?project=p", "")
 		wantIn(t, answer, `"K"`)
@@ -264,12 +279,37 @@ func (h *taskHandler) count(path string) int {
 	return h.seen[path]
 }
 
+// schedule gives the servers that are yet to start a cron file for the project p.
+func (s *servers) schedule(path, when string) {
+	s.Options.Services = []stele.Service{{Name: "default", URL: s.handler.URL, Projects: []string{}}}
+	s.Options.CronFile, s.Options.CronProject = filepath.Join(s.t.TempDir(), "cron.yaml"), "p"
+	must(s.t, os.WriteFile(s.Options.CronFile, fmt.Appendf(nil, "cron:\n- url: %s\n  schedule: %s\n", path, when), 0o600))
+}
+
+var minutes = flag.Bool("minutes", false, "run the tests that wait for a schedule, whose least step is a minute")
+
+func TestJobRunsOnceAMinuteWhileItsProjectMoves(t *testing.T) {
+	if !*minutes {
+		t.Skip("it needs -minutes")
+	}
+	t.Parallel()
+	s := newServers(t, 0)
+	s.schedule("/tick", "every 1 minutes synchronized")
+	began := time.Now()
+	s.grow(1)
+	eventually(t, "the first server runs the job", func() bool { return s.handler.count("/tick") > 0 })
+	must(t, s.grow(1).Servers[0].Close())
+	before := s.handler.count("/tick")
+	eventually(t, "the second server runs it", func() bool { return s.handler.count("/tick") > before })
+	if runs, due := s.handler.count("/tick"), time.Now().Unix()/60-began.Unix()/60; int64(runs) > due {
+		t.Errorf("it ran %d times, and was due %d times", runs, due)
+	}
+}
+
 func TestSchedulesRunWhereTheirProjectIs(t *testing.T) {
 	t.Parallel()
 	s := newServers(t, 1)
-	s.Options.Services = []stele.Service{{Name: "default", URL: s.handler.URL}}
-	s.Options.CronFile, s.Options.CronProject = filepath.Join(t.TempDir(), "cron.yaml"), "p"
-	must(t, os.WriteFile(s.Options.CronFile, []byte("cron:\n- url: /nightly\n  schedule: every 24 hours\n"), 0o600))
+	s.schedule("/nightly", "every 24 hours")
 	f := s.grow(1).at(s.Servers[1])
 	eventually(t, "the project has a server", func() bool { return s.Owner(databaseP) != nil })
 	must(t, s.Servers[0].Close()) // which has no schedules

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"net/http"
+	"slices"
 	"strings"
 
 	"cloud.google.com/go/datastore/apiv1/datastorepb"
@@ -54,7 +55,7 @@ var rules = map[string][]rule{
 	"google.datastore.v1.Datastore.": {
 		{names: "Lookup RunQuery RunAggregationQuery Rollback", effect: reads, call: byEntities},
 		{names: "BeginTransaction AllocateIds ReserveIds", effect: resumes, call: byEntities},
-		{names: "Commit", effect: creates, call: byEntities},
+		{names: "Commit", effect: creates, call: byCommit},
 	},
 	"google.datastore.admin.v1.DatastoreAdmin.": {
 		{names: "GetIndex ListIndexes", effect: reads, call: byAdminHeader},
@@ -74,9 +75,10 @@ var rules = map[string][]rule{
 		{names: "Import", effect: creates, stream: byItsDatabase},
 	},
 	"stele.v1.DatastoreTools.": {
-		{names: "Statistics TTLPolicies Jobs Queues Schedules", effect: reads, stream: byDatabase},
+		{names: "Statistics TTLPolicies Jobs", effect: reads, stream: byDatabase},
+		{names: "Queues Schedules Tasks", effect: reads, stream: byItsQueues},
 		{names: "Expire", effect: changes, stream: byDatabase},
-		{names: "CountExpired Tasks", effect: reads, stream: byItsDatabase},
+		{names: "CountExpired", effect: reads, stream: byItsDatabase},
 		{names: "Map", effect: resumes, stream: byItsDatabase},
 		{names: "SetTTL RemoveTTL ForgetJob", effect: creates, stream: byItsDatabase},
 	},
@@ -171,6 +173,11 @@ func tableTarget(table string) forward.Target {
 	return forward.Target{Group: colmeta.GroupPrefix + table}
 }
 
+// projectTarget is that of a project's queues, which move with its default database.
+func projectTarget(project string) forward.Target {
+	return databaseTarget(datastore.Database{Project: project})
+}
+
 var bigtableCatalog = forward.Target{Group: tablet.CatalogGroup, Claims: true}
 
 type entityRequest interface {
@@ -192,13 +199,26 @@ func byEntities(_ *rpc.Call, req proto.Message) forward.Target {
 	return target
 }
 
+// byCommit knows that only a named transaction leaves a receipt, by which a second copy of its commit is refused.
+func byCommit(call *rpc.Call, req proto.Message) forward.Target {
+	target := byEntities(call, req)
+	target.CountsTwice = !target.Continues && slices.ContainsFunc(req.(*datastorepb.CommitRequest).GetMutations(), countsTwice)
+	return target
+}
+
+// countsTwice reports whether a mutation asks for a new id, or increments.
+func countsTwice(m *datastorepb.Mutation) bool {
+	path := cmp.Or(m.GetInsert(), m.GetUpsert()).GetKey().GetPath()
+	return len(path) > 0 && path[len(path)-1].GetId() == 0 && path[len(path)-1].GetName() == "" ||
+		slices.ContainsFunc(m.GetPropertyTransforms(), func(t *datastorepb.PropertyTransform) bool { return t.GetIncrement() != nil })
+}
+
 func byAdminHeader(call *rpc.Call, req proto.Message) forward.Target {
 	return databaseTarget(databaseOf(call, describe.Request(req).Project))
 }
 
-// byQueues knows that a project's queues move with its default database.
 func byQueues(_ *rpc.Call, req proto.Message) forward.Target {
-	return databaseTarget(datastore.Database{Project: describe.Request(req).Project})
+	return projectTarget(describe.Request(req).Project)
 }
 
 func byOperation(call *rpc.Call, req proto.Message) forward.Target {
@@ -231,11 +251,15 @@ func byItsDatabase(first []byte) forward.Target {
 	return databaseTarget(request.Database)
 }
 
+func byItsQueues(first []byte) forward.Target {
+	return projectTarget(describe.JSON(first).Project)
+}
+
 func byTablePath(r *http.Request) forward.Target  { return tableTarget(r.PathValue("table")) }
 func byTableQuery(r *http.Request) forward.Target { return tableTarget(r.URL.Query().Get("table")) }
 
 func byProjectQuery(r *http.Request) forward.Target {
-	return databaseTarget(datastore.Database{Project: r.URL.Query().Get("project")})
+	return projectTarget(r.URL.Query().Get("project"))
 }
 
 func byDatabaseQuery(r *http.Request) forward.Target {

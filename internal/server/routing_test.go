@@ -29,6 +29,7 @@ import (
 	"github.com/stele/stele/internal/selfsigned"
 	"github.com/stele/stele/internal/server"
 	"github.com/stele/stele/internal/server/colmetahttp"
+	"github.com/stele/stele/internal/server/datatools"
 	"github.com/stele/stele/internal/server/gate"
 	"github.com/stele/stele/tablet"
 )
@@ -225,6 +226,9 @@ func TestEveryServerGivesTheSameAnswers(t *testing.T) {
 			t.Errorf("a database that was never written is among %s", projects)
 		}
 		wantIn(t, f.get("/console/api/storage?project=c"), `"K"`)
+		if listed, err := datatools.Queues.Call(f.as(everybody), f.conn, datastore.Database{Project: "p", ID: "named"}, nil); len(listed) != 1 {
+			t.Errorf("asked with a named database, the project has the queues %v: %v", listed, err)
+		}
 		_, found := f.fetch(everybody, "POST /v1/projects/b:runQuery", `{"query": {}}`)
 		wantIn(t, found, "in-b")
 		var listed []string

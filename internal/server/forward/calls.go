@@ -22,20 +22,20 @@ import (
 	"github.com/stele/stele/internal/trace"
 )
 
-// MethodName returns the name by which gRPC calls a method.
-func MethodName(method protoreflect.MethodDescriptor) string {
+// methodName returns the name by which gRPC calls a method.
+func methodName(method protoreflect.MethodDescriptor) string {
 	return "/" + string(method.Parent().FullName()) + "/" + string(method.Name())
 }
 
-// Stream is one call to a peer. While it waits, the caller's place is free for others.
-type Stream struct {
+// peerCall is one call to a peer. While it waits, the caller's place is free for others.
+type peerCall struct {
 	stream grpc.ClientStream
 	caller context.Context //nolint:containedctx // it lasts for one call
-	close  func()
+	close  func()          // it cancels what is left of the call
 }
 
-// Open begins a call on behalf of the caller of ctx. Close follows.
-func (p *Peers) Open(ctx context.Context, to Peer, method string) (*Stream, error) {
+// open begins a call on behalf of the caller of ctx. The caller closes it.
+func (p *Peers) open(ctx context.Context, to Peer, method string) (*peerCall, error) {
 	c, err := p.take(to)
 	if err != nil {
 		return nil, err
@@ -43,7 +43,7 @@ func (p *Peers) Open(ctx context.Context, to Peer, method string) (*Stream, erro
 	headers := metadata.MD{}
 	to.headers(ctx, func(name, value string) { headers[name] = []string{value} })
 	outgoing, cancel := context.WithCancel(metadata.NewOutgoingContext(ctx, headers))
-	s := &Stream{caller: ctx, close: func() { cancel(); p.giveBack(c) }}
+	s := &peerCall{caller: ctx, close: func() { cancel(); p.giveBack(c) }}
 	defer trace.Begin(ctx, trace.Forward).End()
 	if s.stream, err = c.NewStream(outgoing, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method); err != nil {
 		s.close()
@@ -63,11 +63,8 @@ func notSent(ctx context.Context, to Peer, cause string) error {
 	return unreached{to.Addr, cause}
 }
 
-// Close cancels what is left of the call.
-func (s *Stream) Close() { s.close() }
-
-// Send queues a request. If the call has ended, it is Receive that tells why.
-func (s *Stream) Send(req proto.Message) error {
+// send queues a request. If the call has ended, it is receive that tells why.
+func (s *peerCall) send(req proto.Message) error {
 	defer trace.Begin(s.caller, trace.Forward).End()
 	if err := s.stream.SendMsg(req); err != nil && !errors.Is(err, io.EOF) {
 		if status.Code(err) == codes.Internal { // such as text from a URL that is not UTF-8
@@ -78,8 +75,8 @@ func (s *Stream) Send(req proto.Message) error {
 	return nil
 }
 
-// Receive returns io.EOF after the last response.
-func (s *Stream) Receive(resp proto.Message) error {
+// receive returns io.EOF after the last response.
+func (s *peerCall) receive(resp proto.Message) error {
 	defer trace.Begin(s.caller, trace.Forward).End()
 	err := s.stream.RecvMsg(resp)
 	if err == nil || errors.Is(err, io.EOF) {
@@ -88,7 +85,7 @@ func (s *Stream) Receive(resp proto.Message) error {
 	return s.failure(err)
 }
 
-func (s *Stream) failure(err error) error {
+func (s *peerCall) failure(err error) error {
 	switch {
 	case errors.Is(err, gate.ErrDraining):
 		return ErrWrongOwner
@@ -100,8 +97,8 @@ func (s *Stream) failure(err error) error {
 	return ErrLost
 }
 
-// Start is Open for a call with one request, which it sends.
-func (p *Peers) Start(ctx context.Context, to Peer, method string, req proto.Message) (*Stream, error) {
+// start is open for a call with one request, which it sends.
+func (p *Peers) start(ctx context.Context, to Peer, method string, req proto.Message) (*peerCall, error) {
 	s, err := p.begin(ctx, to, method, req)
 	if err == nil {
 		_ = s.stream.CloseSend() // it never fails
@@ -109,13 +106,13 @@ func (p *Peers) Start(ctx context.Context, to Peer, method string, req proto.Mes
 	return s, err
 }
 
-func (p *Peers) begin(ctx context.Context, to Peer, method string, req proto.Message) (*Stream, error) {
-	s, err := p.Open(ctx, to, method)
+func (p *Peers) begin(ctx context.Context, to Peer, method string, req proto.Message) (*peerCall, error) {
+	s, err := p.open(ctx, to, method)
 	if err != nil {
 		return nil, err
 	}
-	if err := s.Send(req); err != nil {
-		s.Close()
+	if err := s.send(req); err != nil {
+		s.close()
 		return nil, err
 	}
 	return s, nil
@@ -132,17 +129,17 @@ func Call[M any, Resp rpc.Message[M]](ctx context.Context, p *Peers, to Peer, me
 
 // Each visits the responses to one request. It decodes them all into resp.
 func Each[Resp proto.Message](ctx context.Context, p *Peers, to Peer, method string, req proto.Message, resp Resp, visit func(Resp) error) error {
-	s, err := p.Start(ctx, to, method, req)
+	s, err := p.start(ctx, to, method, req)
 	if err != nil {
 		return err
 	}
-	defer s.Close()
+	defer s.close()
 	return s.each(resp, func() error { return visit(resp) })
 }
 
-func (s *Stream) each(resp proto.Message, visit func() error) error {
+func (s *peerCall) each(resp proto.Message, visit func() error) error {
 	for {
-		if err := s.Receive(resp); errors.Is(err, io.EOF) {
+		if err := s.receive(resp); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
@@ -164,11 +161,11 @@ func (p *Peers) Relay(call *rpc.Call, to Peer, req proto.Message) error {
 		}
 		resp = output.New().Interface()
 	}
-	s, err := p.Start(call.Context(), to, MethodName(method), req)
+	s, err := p.start(call.Context(), to, methodName(method), req)
 	if err != nil {
 		return err
 	}
-	defer s.Close()
+	defer s.close()
 	if size := s.announcedSize(); size > 0 {
 		if err := call.AdmitRelayed(size); err != nil {
 			return err
@@ -178,17 +175,17 @@ func (p *Peers) Relay(call *rpc.Call, to Peer, req proto.Message) error {
 		return s.each(resp, func() error { return call.Send(resp) })
 	}
 	// The one response settles the call, whatever becomes of the peer after it.
-	if err := s.Receive(resp); err != nil {
+	if err := s.receive(resp); err != nil {
 		return err
 	}
 	err = call.Send(resp)
-	_ = s.Receive(new(emptypb.Empty))
+	_ = s.receive(new(emptypb.Empty))
 	return err
 }
 
-func (s *Stream) announcedSize() (size int) {
+func (s *peerCall) announcedSize() (size int) {
 	defer trace.Begin(s.caller, trace.Forward).End()
-	if header, _ := s.stream.Header(); len(header[rpc.SizeHeader]) > 0 { // Receive reports a failure
+	if header, _ := s.stream.Header(); len(header[rpc.SizeHeader]) > 0 { // receive reports a failure
 		size, _ = strconv.Atoi(header[rpc.SizeHeader][0])
 	}
 	return size

@@ -38,17 +38,27 @@ func (u unreached) GRPCStatus() *status.Status {
 	return status.Newf(codes.Unavailable, "nothing was changed: the server at %s, which holds the data, cannot be reached: %s", u.addr, u.cause)
 }
 
+// BarRetry keeps clients, which retry UNAVAILABLE, from repeating a write that may be stored and would count twice.
+func BarRetry(err error, countsTwice bool) error {
+	if countsTwice && errors.Is(err, ErrLost) {
+		return status.Error(codes.Unknown, status.Convert(err).Message())
+	}
+	return err
+}
+
 // Retry calls try again after ErrWrongOwner, and after ErrLost if mayRepeat says so,
 // which nil never does. A call from a peer is tried once, since that peer does the retrying.
 func Retry(ctx context.Context, mayRepeat func() bool, try func() error) error {
 	var giveUp time.Time
 	for pause := firstPause; ; pause = min(2*pause, lastPause) {
+		began := time.Now()
 		err := try()
 		again := errors.Is(err, ErrWrongOwner) || errors.Is(err, ErrLost) && mayRepeat != nil && mayRepeat()
 		if !again || gate.FromPeer(ctx) {
 			return err
 		}
-		if giveUp.IsZero() {
+		// A try that outlasts every timeout of a connection had found its owner, so a new search begins.
+		if giveUp.IsZero() || time.Since(began) > patience/2 {
 			giveUp = time.Now().Add(patience)
 		} else if time.Now().After(giveUp) {
 			return err

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
 
 	"github.com/stele/stele/internal/server/access"
@@ -28,6 +29,8 @@ const (
 	// A stream's window is what a response that nobody is reading yet may take.
 	streamWindow, connectionWindow = 256 << 10, 16 << 20
 	dialTime                       = 10 * time.Second
+	// A connection is pinged after silentTime, and dropped after as long again: a lease says nothing of the way between two servers.
+	silentTime = 10 * time.Second
 )
 
 // passedOn are the caller's headers that the owner gets too.
@@ -163,6 +166,7 @@ func (p *Peers) take(to Peer) (*conn, error) {
 	}
 	client, err := grpc.NewClient("passthrough:///"+to.Addr, grpc.WithTransportCredentials(transport), grpc.WithNoProxy(),
 		grpc.WithStaticStreamWindowSize(streamWindow), grpc.WithStaticConnWindowSize(connectionWindow),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: silentTime, Timeout: silentTime}),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff: backoff.Config{BaseDelay: lastPause / 4, Multiplier: 2, Jitter: 0.2, MaxDelay: time.Second}, MinConnectTimeout: dialTime,
 		}),

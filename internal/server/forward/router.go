@@ -26,6 +26,8 @@ type Target struct {
 	Continues bool
 	// Repeatable calls are sent again if their server is lost before it has answered.
 	Repeatable bool
+	// CountsTwice is set for a write that its client must not send again either.
+	CountsTwice bool
 }
 
 // Locate finds the owner, or fails with [cluster.ErrMissing]. For a call from a peer only this server will do.
@@ -59,8 +61,8 @@ func (r *Router) Peer(place cluster.Place) Peer {
 	return Peer{place.Addr, place.Secret, r.Node.Departed(place.Server)}
 }
 
-// Fence is a pin's check, which fails with ErrLost. That of a nil pin passes.
-func Fence(pin *cluster.Pin) rpc.Fence {
+// fenceOf is a pin's check, which fails with ErrLost. That of a nil pin passes.
+func fenceOf(pin *cluster.Pin) rpc.Fence {
 	return func() error {
 		if pin != nil && pin.Check() != nil {
 			return ErrLost
@@ -91,10 +93,10 @@ func (r *Router) routeOrRun(ctx context.Context, t Target, mayRepeat func() bool
 	err := r.Route(ctx, t, mayRepeat, func(pin *cluster.Pin) error {
 		ctx, cancel := until(ctx, pin.Revoked())
 		defer cancel()
-		return here(ctx, Fence(pin))
+		return here(ctx, fenceOf(pin))
 	}, there)
 	if errors.Is(err, cluster.ErrMissing) {
-		return here(ctx, Fence(nil))
+		return here(ctx, fenceOf(nil))
 	}
 	return err
 }
@@ -164,7 +166,7 @@ func (r *Router) Whole(handler rpc.Handler, targetOf func(*rpc.Call, proto.Messa
 		if errors.Is(err, errRelayed) {
 			return nil
 		}
-		return err
+		return BarRetry(err, w.target.CountsTwice)
 	}
 }
 
@@ -202,7 +204,7 @@ func (w *wholeCall) pinOrRelay() error {
 		place.Pin.Release()
 	case place.Pin != nil:
 		w.pin = place.Pin
-		w.call.SetFence(Fence(w.pin))
+		w.call.SetFence(fenceOf(w.pin))
 		return nil
 	}
 	if err := w.router.Peers.Relay(w.call, w.router.Peer(place), w.req); err != nil {

@@ -2,6 +2,8 @@ package forward
 
 import (
 	"context"
+	"errors"
+	"io"
 
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/wrapperspb"
@@ -28,7 +30,7 @@ func (r *Router) Streamed(method string, desc grpc.StreamDesc, targetOf func(fir
 }
 
 func (p *Peers) splice(call grpc.ServerStream, to Peer, method string, first *wrapperspb.BytesValue, hasMore bool) error {
-	open := p.Start
+	open := p.start
 	if hasMore {
 		open = p.begin
 	}
@@ -36,7 +38,7 @@ func (p *Peers) splice(call grpc.ServerStream, to Peer, method string, first *wr
 	if err != nil {
 		return err
 	}
-	defer s.Close()
+	defer s.close()
 	resp := new(wrapperspb.BytesValue)
 	return s.each(resp, func() error {
 		if hasMore { // only now is it certain that no other server will need them
@@ -48,13 +50,16 @@ func (p *Peers) splice(call grpc.ServerStream, to Peer, method string, first *wr
 }
 
 // sendRest ends with the call, at the latest.
-func (s *Stream) sendRest(call grpc.ServerStream) {
-	for req := new(wrapperspb.BytesValue); call.RecvMsg(req) == nil; {
-		if s.stream.SendMsg(req) != nil {
+func (s *peerCall) sendRest(call grpc.ServerStream) {
+	for req := new(wrapperspb.BytesValue); ; {
+		err := call.RecvMsg(req)
+		if errors.Is(err, io.EOF) { // after any other error the owner would take a part for the whole
+			_ = s.stream.CloseSend() // it never fails
+		}
+		if err != nil || s.stream.SendMsg(req) != nil {
 			return
 		}
 	}
-	_ = s.stream.CloseSend() // it never fails
 }
 
 type fencedStream struct {

@@ -35,7 +35,7 @@ func (r *Router) Handle(handler http.Handler, targetOf func(*http.Request) Targe
 				return answer.failure
 			},
 			func(to Peer) error {
-				answer.fence, answer.failure = Fence(nil), nil
+				answer.fence, answer.failure = fenceOf(nil), nil
 				return r.Peers.relayWeb(answer, req, to, body)
 			})
 		switch {

@@ -42,7 +42,7 @@ func (r *Router) MutateRows(ctx context.Context, req *bigtablepb.MutateRowsReque
 	}
 	err := r.retry(ctx, false, func() error { return b.round(ctx) })
 	if err != nil && len(b.pending) == count {
-		return barRetry(err, slices.ContainsFunc(req.GetEntries(), addsTwice))
+		return forward.BarRetry(err, slices.ContainsFunc(req.GetEntries(), addsTwice))
 	}
 	b.fail(b.pending, err)
 	return tablet.SendResults(b.outcomes, send)
@@ -50,7 +50,7 @@ func (r *Router) MutateRows(ctx context.Context, req *bigtablepb.MutateRowsReque
 
 func (b *bulk) fail(indexes []int, err error) {
 	for _, i := range indexes {
-		b.outcomes[i] = barRetry(err, addsTwice(b.req.GetEntries()[i]))
+		b.outcomes[i] = forward.BarRetry(err, addsTwice(b.req.GetEntries()[i]))
 	}
 }
 

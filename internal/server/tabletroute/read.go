@@ -37,10 +37,7 @@ func (r *Router) ReadRows(ctx context.Context, req *bigtablepb.ReadRowsRequest, 
 		if err != nil {
 			return err
 		}
-		next, err := relay.Next(tablets)
-		if err != nil {
-			return err
-		}
+		next := relay.Next(tablets)
 		return r.at(ctx, next.Name, func() error { return relay.ReadHere(ctx, next, spool, send) }, func(peer forward.Peer) error {
 			defer spool.DropSpool()
 			err := forward.Each(ctx, r.forward.Peers, peer, bigtablepb.Bigtable_ReadRows_FullMethodName, relay.Request(next), &emptypb.Empty{},

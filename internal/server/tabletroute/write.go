@@ -2,12 +2,9 @@ package tabletroute
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"cloud.google.com/go/bigtable/apiv2/bigtablepb"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/stele/stele/internal/server/forward"
@@ -23,7 +20,7 @@ func (r *Router) MutateRow(ctx context.Context, req *bigtablepb.MutateRowRequest
 		resp, err = forward.Call[bigtablepb.MutateRowResponse](ctx, r.forward.Peers, peer, bigtablepb.Bigtable_MutateRow_FullMethodName, req)
 		return err
 	})
-	return resp, barRetry(err, addsTwice(req))
+	return resp, forward.BarRetry(err, addsTwice(req))
 }
 
 // RowRequest is a request that reads a row and then writes it.
@@ -46,7 +43,7 @@ func ReadingWrite[M any, Req RowRequest[M], Resp proto.Message](r *Router, serve
 		here, there := whole(r, call, req, serve)
 		err := r.atRow(call.Context(), req.GetTableName(), req.GetRowKey(), false, here, there)
 		conditional, _ := proto.Message(req).(*bigtablepb.CheckAndMutateRowRequest)
-		return barRetry(err, aggregates(conditional.GetTrueMutations()) || aggregates(conditional.GetFalseMutations()))
+		return forward.BarRetry(err, aggregates(conditional.GetTrueMutations()) || aggregates(conditional.GetFalseMutations()))
 	}
 }
 
@@ -62,12 +59,4 @@ func addsTwice[W rowWrite](w W) bool {
 
 func aggregates(mutations []*bigtablepb.Mutation) bool {
 	return slices.ContainsFunc(mutations, func(m *bigtablepb.Mutation) bool { return m.GetAddToCell() != nil || m.GetMergeToCell() != nil })
-}
-
-// barRetry keeps clients, which retry UNAVAILABLE, from repeating a write that may be stored and would count twice.
-func barRetry(err error, countsTwice bool) error {
-	if countsTwice && errors.Is(err, forward.ErrLost) {
-		return status.Error(codes.Unknown, status.Convert(err).Message())
-	}
-	return err
 }
