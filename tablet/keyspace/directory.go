@@ -20,8 +20,8 @@ import (
 	"github.com/stele/stele/lsm"
 )
 
-// DefaultSplitSize is large because every tablet that takes writes adds a file to each flush.
-const DefaultSplitSize = 4 << 30
+// defaultSplitSize is large because every tablet that takes writes adds a file to each flush.
+const defaultSplitSize = 4 << 30
 
 // ErrDropped reports the use of a table that has been dropped.
 var ErrDropped = errors.New("table has been deleted")
@@ -31,7 +31,7 @@ type TableID uint64
 
 // Options configures a Directory. The zero value is safe.
 type Options struct {
-	// SplitSize is the stored size in bytes above which a tablet splits.
+	// SplitSize is the stored size in bytes above which a tablet splits; 4 GiB by default.
 	SplitSize int64
 	// InlineSplits makes a split part of the write that causes it.
 	InlineSplits bool
@@ -58,7 +58,7 @@ type Directory struct {
 
 // Open returns the directory and the tables that it holds.
 func Open(db *lsm.DB, namespace string, opts Options) (*Directory, map[TableID]*Table, error) {
-	opts.SplitSize = cmp.Or(opts.SplitSize, DefaultSplitSize)
+	opts.SplitSize = cmp.Or(opts.SplitSize, defaultSplitSize)
 	opts.Logger = cmp.Or(opts.Logger, slog.Default())
 	d := &Directory{db: db, namespace: namespace, opts: opts}
 	tables, err := d.Adopt(db.Trees())

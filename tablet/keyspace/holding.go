@@ -19,11 +19,11 @@ func RandomID() TableID { return TableID(randomNumber() &^ 1) }
 // randomNumber is far above what one machine counts to, and leaves room to count on from.
 func randomNumber() uint64 { return 1<<62 + rand.Uint64N(1<<61) }
 
-// Held reports whether the tablet is here. One that is not stands for all the keys between those that are.
-func (t *Tablet) Held() bool { return t.tree != nil }
+// isHeld reports whether the tablet is here. One that is not stands for all the keys between those that are.
+func (t *Tablet) isHeld() bool { return t.tree != nil }
 
 // AnyHeld reports whether a tablet of the table is here.
-func (t *Table) AnyHeld() bool { return slices.ContainsFunc(t.Tablets(), (*Tablet).Held) }
+func (t *Table) AnyHeld() bool { return slices.ContainsFunc(t.Tablets(), (*Tablet).isHeld) }
 
 // Partial returns a table of which no tablet is held yet.
 func (d *Directory) Partial(id TableID) *Table {
@@ -63,7 +63,7 @@ func (t *Table) ReleaseTablet(name string) {
 }
 
 func (t *Table) heldExcept(name string) layout {
-	return slices.DeleteFunc(slices.Clone(t.Tablets()), func(tablet *Tablet) bool { return !tablet.Held() || tablet.tree.Name() == name })
+	return slices.DeleteFunc(slices.Clone(t.Tablets()), func(tablet *Tablet) bool { return !tablet.isHeld() || tablet.tree.Name() == name })
 }
 
 // withGaps completes held tablets to a layout, unless they overlap.

@@ -115,7 +115,7 @@ func (t *Table) openAt(it *lsm.Iter, s *lsm.Snapshot, opts lsm.IterOptions, find
 	for {
 		tablets := t.tablets.Load()
 		tablet := (*tablets)[find(*tablets, key)]
-		if !tablet.Held() {
+		if !tablet.isHeld() {
 			return nil, ErrElsewhere
 		}
 		if s == nil {

@@ -24,7 +24,7 @@ type Tablet struct {
 
 // Size returns about how many bytes the tablet stores.
 func (t *Tablet) Size() int64 {
-	if !t.Held() {
+	if !t.isHeld() {
 		return 0
 	}
 	return t.tree.Size()
@@ -117,7 +117,7 @@ func (t *Table) Size() int64 {
 func (t *Table) Settings() []byte {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if i := slices.IndexFunc(t.Tablets(), (*Tablet).Held); i >= 0 {
+	if i := slices.IndexFunc(t.Tablets(), (*Tablet).isHeld); i >= 0 {
 		return t.Tablets()[i].tree.Spec().Settings
 	}
 	return nil
@@ -151,7 +151,7 @@ func (t *Table) Compact() error {
 		tablets := t.tablets.Load()
 		tablet := (*tablets)[tablets.find(from)]
 		var err error
-		if tablet.Held() {
+		if tablet.isHeld() {
 			err = tablet.tree.Compact(nil, nil)
 		}
 		switch {

@@ -128,6 +128,6 @@ func (b *Batch) tabletOf(t *Table, key []byte) *Tablet {
 	i := r.tablets.find(key)
 	r.first, r.last = min(r.first, i), max(r.last, i)
 	tablet := (*r.tablets)[i]
-	b.elsewhere = b.elsewhere || !tablet.Held()
+	b.elsewhere = b.elsewhere || !tablet.isHeld()
 	return tablet
 }

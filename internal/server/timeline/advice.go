@@ -11,10 +11,10 @@ import (
 
 // The kinds of Advice.
 const (
-	SerialGets  = "serial gets"
-	LargeOffset = "large offset"
-	HotEntity   = "hot entity"
-	WideScan    = "wide scan"
+	serialGets  = "serial gets"
+	largeOffset = "large offset"
+	hotEntity   = "hot entity"
+	wideScan    = "wide scan"
 )
 
 const (
@@ -61,19 +61,19 @@ func (a *advisor) consider(e *Entry) {
 		// Gets that overlap are parallel already.
 		s := &a.gets[group%streakSlots]
 		if s.extend(group, e, !e.Start.Before(s.end)) >= minSerialGets {
-			a.note(SerialGets, int64(s.calls), e)
+			a.note(serialGets, int64(s.calls), e)
 		}
 	}
 	if key := e.Contended; key != 0 {
 		s := &a.waits[key%streakSlots]
 		if s.extend(key, e, e.Start.Sub(s.end) <= hotGap) >= minWaiters {
-			a.note(HotEntity, int64(s.calls), e)
+			a.note(hotEntity, int64(s.calls), e)
 		}
 	}
 	if n[trace.Skipped] >= minOffset {
-		a.note(LargeOffset, n[trace.Skipped], e)
+		a.note(largeOffset, n[trace.Skipped], e)
 	} else if n[trace.Scanned] >= max(minScanned, wideRatio*n[trace.Returned]) && listsRows(e.Method) {
-		a.note(WideScan, n[trace.Scanned], e)
+		a.note(wideScan, n[trace.Scanned], e)
 	}
 }
 
@@ -137,11 +137,11 @@ func (f *finding) text() string {
 		call += " of " + target
 	}
 	switch f.kind {
-	case SerialGets:
+	case serialGets:
 		return fmt.Sprintf("%s: %d calls of one transaction or trace each read one key, one after another. One call can read them all.", call, f.amount)
-	case LargeOffset:
+	case largeOffset:
 		return fmt.Sprintf("%s: a query read %d results only to skip them. Page with a cursor instead of an offset.", call, f.amount)
-	case HotEntity:
+	case hotEntity:
 		return fmt.Sprintf("%s: %d calls in a row waited for the lock of one entity or row. Spread its writes over several keys, or keep transactions on it short.", call, f.amount)
 	}
 	return fmt.Sprintf("%s: a call looked at %d rows to return %d. A narrower range, another key or a composite index would read fewer.", call, f.amount, e.Counts[trace.Returned])

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// MaxPerRequest bounds the mutations or rules of a request.
-	MaxPerRequest = 100_000
+	// maxPerRequest bounds the mutations or rules of a request.
+	maxPerRequest = 100_000
 	// maxRowBytes bounds the qualifiers and values that one request writes to a row.
 	maxRowBytes = 200 << 20
 	// serverTime is the timestamp that asks for the server's clock.
@@ -54,8 +54,8 @@ type Row struct {
 
 // CheckCount refuses a request with too many mutations.
 func CheckCount(n int) error {
-	if n > MaxPerRequest {
-		return refuse.Invalid("%d mutations or rules are over the limit of %d in a request", n, MaxPerRequest)
+	if n > maxPerRequest {
+		return refuse.Invalid("%d mutations or rules are over the limit of %d in a request", n, maxPerRequest)
 	}
 	return nil
 }
