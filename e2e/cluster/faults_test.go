@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -9,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	etcd "go.etcd.io/etcd/client/v3"
 
 	"github.com/stele/stele/internal/cluster/clustertest"
 	"github.com/stele/stele/internal/seeded"
@@ -26,7 +29,7 @@ type fault struct {
 }
 
 var faults = []fault{
-	{name: "the master's death during a move", strike: killMasterDuringMove, store: inBucket, needsBucket: true},
+	{name: "the master's death during a move", strike: killMasterDuringMove, store: inBucket},
 	{name: "a silent store", strike: cutOff(storeLink, clustertest.Silent), store: inBucket, needsBucket: true},
 	{name: "a refusing store", strike: cutOff(storeLink, clustertest.Refusing), store: inBucket, needsBucket: true},
 	{name: "a silent etcd", strike: cutOff(etcdLink, clustertest.Silent), store: inBucket},
@@ -163,15 +166,26 @@ func (c *cluster) setLinks(relayOf func(*server) *clustertest.Relay, link cluste
 	}
 }
 
-// killMasterDuringMove adds a server. The moves to it cannot end while the store is silent.
+// killMasterDuringMove adds a server, and strikes as soon as etcd shows that a move was asked for.
 func killMasterDuringMove(c *cluster, name string) {
-	master := c.master()
-	c.strike(func() { c.setLinks(storeLink, clustertest.Silent) })
-	c.start()
-	c.await("a move", func() bool { return master.metric("stele_cluster_moves_pending") > 0 })
-	c.setLinks(storeLink, clustertest.Open)
-	time.Sleep(time.Duration(c.random.IntN(2)*c.random.IntN(30)) * time.Millisecond)
-	when := time.Now()
+	master, delay := c.master(), time.Duration(c.random.IntN(2)*c.random.IntN(30))*time.Millisecond
+	ctx, cancel := context.WithTimeout(c.t.Context(), 3*callTime)
+	defer cancel()
+	wishes := c.etcd.Client(c.t).Watch(ctx, "/stele/"+c.etcd.Prefix+"/wishes/", etcd.WithPrefix(), etcd.WithFilterDelete())
+	killed := make(chan time.Time, 1)
+	go func() {
+		defer close(killed)
+		if wish := <-wishes; len(wish.Events) > 0 {
+			time.Sleep(delay)
+			killed <- time.Now()
+			_ = master.Signal(syscall.SIGKILL) // the test's end reports an earlier death
+		}
+	}()
+	c.strike(func() { c.start() })
+	when, moved := <-killed
+	if !moved {
+		c.t.Fatal("nothing moved to the new server")
+	}
 	c.stop(master, syscall.SIGKILL)
 	c.expectService(name, when, c.servers...)
 	c.awaitBalance()

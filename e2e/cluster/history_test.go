@@ -226,9 +226,10 @@ func linearize[State comparable](calls []call, initial State, step func(State, c
 		operations = append(operations, porcupine.Operation{Input: c, Call: int64(c.start), Return: int64(c.end)})
 	}
 	result, info := porcupine.CheckOperationsVerbose(model.ToModel(), operations, time.Minute)
-	if result == porcupine.Ok {
+	switch result {
+	case porcupine.Ok:
 		return nil
-	} else if result == porcupine.Unknown {
+	case porcupine.Unknown:
 		return fmt.Errorf("%d calls are too many to check", len(calls))
 	}
 	var longest []int
