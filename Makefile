@@ -56,6 +56,7 @@ soak:
 # Strikes clusters with every fault in random order, from a new seed each time; `make test` tries each once.
 faults: $(TOOLS)/etcd $(TOOLS)/seaweedfs
 	go test ./e2e/cluster -count=1 -v -timeout 0 -parallel 2 -run TestFaultAfterFault -rounds $(FAULT_ROUNDS) $(FAULTFLAGS)
+	go test ./internal/server -count=1 -run TestJobRunsOnceAMinute -minutes
 
 # Runs etcd, SeaweedFS and three servers on loopback until Ctrl-C.
 cluster: stele $(TOOLS)/etcd $(TOOLS)/seaweedfs
