@@ -1,11 +1,13 @@
 package repair
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"reflect"
+	"runtime"
 	"slices"
 
 	"github.com/stele/stele/internal/base"
@@ -51,6 +53,9 @@ func Check(ctx context.Context, dir string, opts Options) (*CheckReport, error) 
 	return &c.CheckReport, nil
 }
 
+// maxChecks is how many tables share the cache and the open files.
+const maxChecks = 8
+
 type checker struct {
 	CheckReport
 	ctx   context.Context
@@ -76,11 +81,17 @@ func (c *checker) note(path string, err error) (ok bool) {
 		return true
 	} else if isRefusal(err) {
 		c.err = err
-	} else if damage := asDamage(path, err); !c.seen[damage] {
+	} else {
+		c.add(asDamage(path, err))
+	}
+	return false
+}
+
+func (c *checker) add(damage Damage) {
+	if !c.seen[damage] {
 		c.seen[damage] = true
 		c.Damage = append(c.Damage, damage)
 	}
-	return false
 }
 
 func (c *checker) stopped() bool {
@@ -98,19 +109,47 @@ func (c *checker) checkState(chosen func(*manifest.Table) bool) {
 	for _, of := range uses {
 		total += of[0].Table.TotalSize()
 	}
-	advance := c.opts.meter("checking", total)
-	for _, id := range slices.SortedFunc(maps.Keys(uses), base.FileID.Compare) {
-		if c.stopped() {
-			return
-		}
-		c.checkTable(uses[id])
-		advance(uses[id][0].Table.TotalSize())
+	if c.checkTables(uses, c.opts.meter("checking", total)); c.stopped() {
+		return
 	}
 	if c.state.Log != nil {
 		c.note(c.dir.logPath(c.state), c.dir.replay(c.state, func(wal.Record) error {
 			c.Commits++
 			return nil
 		}))
+	}
+}
+
+// checkTables reads several tables at once, and reports on them in order.
+func (c *checker) checkTables(uses map[base.FileID][]use, advance func(bytes int64)) {
+	var parts []*checker
+	finished, running := make(chan int64), 0
+	for _, id := range slices.SortedFunc(maps.Keys(uses), base.FileID.Compare) {
+		if running == min(runtime.GOMAXPROCS(0), maxChecks) {
+			advance(<-finished)
+			running--
+		}
+		if c.stopped() {
+			break
+		}
+		part := newChecker(c.ctx, c.dir, c.opts)
+		part.files, parts, running = c.files, append(parts, part), running+1
+		table := part.startTable(uses[id])
+		go func() {
+			if table != nil {
+				table.run()
+			}
+			finished <- uses[id][0].Table.TotalSize()
+		}()
+	}
+	for range running {
+		advance(<-finished)
+	}
+	for _, part := range parts {
+		c.Files, c.Bytes, c.Entries, c.err = c.Files+part.Files, c.Bytes+part.Bytes, c.Entries+part.Entries, cmp.Or(c.err, part.err)
+		for _, damage := range part.Damage {
+			c.add(damage)
+		}
 	}
 }
 

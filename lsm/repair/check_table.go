@@ -22,6 +22,7 @@ type tableChecker struct {
 	olderMax    base.Version
 	olderTables map[base.FileID]*table // nil if unreadable
 	valueBytes  []int64
+	hasValues   []bool // whether each large-value file can be opened
 
 	section       sstable.Section
 	keys, entries int64
@@ -32,29 +33,32 @@ type tableChecker struct {
 	other         sstable.Iter
 }
 
-func (c *checker) checkTable(uses []use) {
+// startTable checks the files of a table, and returns nil if it cannot be read.
+// What it returns does not use c.files, and so may run beside others.
+func (c *checker) startTable(uses []use) *tableChecker {
 	meta := uses[0].Table
 	name := meta.FileName()
 	if !c.checkFileOf(meta) {
-		return
+		return nil
 	}
 	t, err := c.dir.openTable(meta)
 	if !c.note(c.dir.Path(name), err) {
-		return
+		return nil
 	}
 	if !reflect.DeepEqual(t.Table, meta) || meta.Keys != t.Stats(sstable.Present).Keys ||
 		meta.Ranges != t.Stats(sstable.Ranges).Bytes || meta.History < t.Stats(sstable.History).Bytes {
 		c.note(t.Name, damageAt(t.Name, t.dataEnd(), "the table is not the one that the manifest describes"))
-		return
+		return nil
 	}
+	tc := &tableChecker{checker: c, table: t, uses: uses, olderTables: map[base.FileID]*table{}, valueBytes: make([]int64, len(t.values))}
 	for i, file := range t.values {
 		if id := meta.Values[i].ID; !c.hasMet(id) {
 			c.Files, c.Bytes = c.Files+1, c.Bytes+file.Size
 			c.files[id] = c.note(file.Name, c.dir.checkSize(id.Name(base.ValueFile), file.Size)) && c.note(file.Name, file.CheckFooter())
 		}
+		tc.hasValues = append(tc.hasValues, c.files[meta.Values[i].ID])
 	}
-	tc := &tableChecker{checker: c, table: t, uses: uses, olderTables: map[base.FileID]*table{}, valueBytes: make([]int64, len(t.values))}
-	tc.run()
+	return tc
 }
 
 // checkFileOf checks the file around a table, and reports whether the table can be read.
@@ -253,7 +257,7 @@ func (c *tableChecker) checkLargeValue(it *sstable.Iter) {
 	if !c.note(c.table.Name, err) {
 		return
 	}
-	if c.valueBytes[v.file] += v.Size; c.files[c.table.Table.Values[v.file].ID] {
+	if c.valueBytes[v.file] += v.Size; c.hasValues[v.file] {
 		_, err = c.table.load(v)
 		c.note(c.table.Name, err)
 	}

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"strings"
+	"strconv"
 
 	"github.com/stele/stele/internal/base"
 	"github.com/stele/stele/internal/manifest"
@@ -35,21 +35,22 @@ type Item struct {
 
 // String returns the item on one line, with keys and values quoted as in Go.
 func (i *Item) String() string {
-	var line strings.Builder
-	fmt.Fprintf(&line, "%d %s", i.Offset, i.Part)
+	line := make([]byte, 0, 64+2*(len(i.Key)+len(i.Value)))
+	line = append(append(strconv.AppendInt(line, i.Offset, 10), ' '), i.Part...)
 	if i.Tree != nil {
-		fmt.Fprintf(&line, " tree %d", *i.Tree)
+		line = strconv.AppendUint(append(line, " tree "...), *i.Tree, 10)
 	}
 	if i.Kind != "" {
-		fmt.Fprintf(&line, " %s %q @%d", i.Kind, i.Key, i.Version)
+		line = strconv.AppendQuote(append(append(append(line, ' '), i.Kind...), ' '), string(i.Key))
+		line = strconv.AppendUint(append(line, " @"...), uint64(i.Version), 10)
 	}
 	if len(i.Value) > 0 {
-		fmt.Fprintf(&line, " %q", i.Value)
+		line = strconv.AppendQuote(append(line, ' '), string(i.Value))
 	}
 	if i.Note != "" || i.JSON != nil {
-		fmt.Fprintf(&line, " %s%s", i.Note, i.JSON)
+		line = append(append(append(line, ' '), i.Note...), i.JSON...)
 	}
-	return line.String()
+	return string(line)
 }
 
 // Dump passes visit all that a manifest, log, table or pack file holds. It takes no
