@@ -2,9 +2,9 @@ package main
 
 import (
 	"bufio"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 
 	"github.com/spf13/cobra"
 
@@ -15,10 +15,14 @@ func newDumpCommand() *cobra.Command {
 	t := newTool("dump FILE", "Print what a MANIFEST, .log, .table or .pack file holds, an item a line")
 	t.Args = cobra.ExactArgs(1)
 	t.RunE = func(_ *cobra.Command, args []string) error {
-		buffered := bufio.NewWriter(t.OutOrStdout())
-		t.SetOut(buffered)
+		buffered := bufio.NewWriterSize(t.OutOrStdout(), 64<<10)
+		lines := json.NewEncoder(buffered)
 		err := repair.Dump(t.Context(), args[0], t.options(), func(item *repair.Item) error {
-			return report(t, item, func(out io.Writer) { fmt.Fprintln(out, item) })
+			if t.json {
+				return lines.Encode(item)
+			}
+			_, err := fmt.Fprintln(buffered, item)
+			return err
 		})
 		return errors.Join(err, buffered.Flush())
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -43,8 +44,9 @@ func report[Result any](t *tool, result Result, text func(out io.Writer)) error 
 	if t.json {
 		return json.NewEncoder(t.OutOrStdout()).Encode(result)
 	}
-	text(t.OutOrStdout())
-	return nil
+	out := bufio.NewWriter(t.OutOrStdout()) // a table is written a cell at a time
+	text(out)
+	return out.Flush()
 }
 
 // whenFree runs work on dir, waiting as briefly for its lock as stele.Open does.
