@@ -59,6 +59,7 @@ var (
 
 var datastoreJobs = []feature{
 	{name: "statistics", vias: commands, effect: scans,
+		before: func(t *turn) error { return put(t, t.upserts(kind, 0, 1)) }, // or the last count would stand
 		run: func(t *turn) error {
 			report, err := t.db.Datastore().Statistics(t.ctx, database)
 			if err != nil {

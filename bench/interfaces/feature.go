@@ -159,7 +159,13 @@ func (b *bench) measure(ctx context.Context, r row) (_ string, err error) {
 	if r.before != nil || r.size == everything || slices.Contains(r.vias, alone) {
 		plan.Duration = 0 // one run a round
 	}
-	rates, err := timing.Interleave(ctx, plan, r.entrant(small), r.entrant(large), timing.Entrant{Name: "the floor", Call: floor})
+	entrants := []timing.Entrant{r.entrant(small), r.entrant(large), {Name: "the floor", Call: floor}}
+	if plan.Duration > 0 && !r.via.isCommand() {
+		if _, err := timing.Interleave(ctx, timing.Plan{Callers: 1, Rounds: 1, Duration: plan.Duration}, entrants...); err != nil {
+			return "", fmt.Errorf("warming up: %w", err)
+		}
+	}
+	rates, err := timing.Interleave(ctx, plan, entrants...)
 	if err != nil {
 		return "", err
 	}

@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
+	"runtime/pprof"
 	"slices"
 	"syscall"
 	"time"
@@ -25,10 +26,10 @@ import (
 const growth = 10
 
 type config struct {
-	stele, dir    string
-	only          *regexp.Regexp
-	items, rounds int
-	duration      time.Duration
+	stele, dir, profile string
+	only                *regexp.Regexp
+	items, rounds       int
+	duration            time.Duration
 }
 
 type section struct {
@@ -59,6 +60,7 @@ func main() {
 	flag.DurationVar(&c.duration, "time", 15*time.Millisecond, "how long a round repeats a request")
 	flag.TextVar(c.only, "only", c.only, `a pattern that picks among rows named like "Datastore: get, 1: gRPC"`)
 	isFloor := flag.Bool("floor", false, "be the server that replays; the benchmark passes this to itself")
+	flag.StringVar(&c.profile, "cpuprofile", "", "write a profile of this process, and so of the library, to a file")
 	flag.Parse()
 	stele.TuneRuntime(stele.DefaultMemory)
 	if *isFloor {
@@ -86,6 +88,17 @@ func run(ctx context.Context, c config, out io.Writer) (err error) {
 	defer func() { err = errors.Join(err, b.close()) }()
 	if err := b.open(ctx); err != nil {
 		return err
+	}
+	if c.profile != "" {
+		file, err := os.Create(c.profile)
+		if err != nil {
+			return err
+		}
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return err
+		}
+		b.closers = append(b.closers, file.Close)
+		defer pprof.StopCPUProfile()
 	}
 	var failures error
 	for _, s := range sections {

@@ -9,11 +9,13 @@ import (
 	"path/filepath"
 	"strconv"
 	"syscall"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/stele/stele"
+	"github.com/stele/stele/bench/internal/timing"
 	"github.com/stele/stele/internal/daemon"
 	"github.com/stele/stele/lsm"
 )
@@ -85,6 +87,8 @@ func (b *bench) openStore(ctx context.Context, items int) (s *store, err error) 
 	if err != nil {
 		return nil, err
 	}
+	timing.Settle(server.Pid, time.Minute)
+	timing.Settle(os.Getpid(), time.Minute)
 	s.served, err = b.connect(server.Addr, server.Addr)
 	return s, err
 }

@@ -62,8 +62,8 @@ var taskFeatures = []feature{
 	}},
 	{name: "create 100", vias: rests, sizes: []int{100}, effect: writes, before: func(*turn) error { return nil }, // few runs, lest the queue outgrow its store
 		run: func(t *turn) error { return addTasks(t, mainQueue, t.n, unnamed) }},
-	{name: "purge", vias: all, effect: writes,
-		before:  func(t *turn) error { return addTasks(t, spareQueue, t.n, unnamed) },
+	{name: "purge a full queue", vias: all, sizes: one, effect: writes,
+		before:  func(t *turn) error { return addTasks(t, spareQueue, t.items, unnamed) },
 		run:     func(t *turn) error { return purgeQueue.do(t, &pb.PurgeQueueRequest{Name: spareQueue}) },
 		command: func(t *turn) error { return t.stele("tasks purge spare --yes" + projectFlag).err },
 		confirm: func(t *turn) error { return listsTasks(t, spareQueue, 0) }},
