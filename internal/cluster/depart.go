@@ -57,7 +57,7 @@ func (n *Node) dueToLeave(urgent bool) (groups []*holding, targets map[*holding]
 	targets = map[*holding]ID{}
 	now, leaving := time.Now(), n.view.servers[n.id].value.Leaving
 	take := func(h *holding, to ID) {
-		if h.phase == serving && !n.isGathered(h.name) && (urgent || now.After(h.retryAt)) {
+		if h.phase == serving && !n.isGathered(h.name) && (urgent || now.After(h.retryAt) && !h.hasLongCalls()) {
 			h.phase, targets[h], groups = draining, to, append(groups, h)
 		}
 	}
@@ -102,6 +102,7 @@ func (n *Node) quiesce(groups []*holding, urgent bool) (quiet []*holding) {
 		case n.here[h.name] != h: // it was split or dropped
 		case !urgent && (busy[i] || h.isPinned()):
 			h.phase, h.retryAt = serving, time.Now().Add(departurePause)
+			h.inherited, h.calls = h.running(), newCalls()
 		default:
 			h.revoke()
 			quiet = append(quiet, h)

@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	etcd "go.etcd.io/etcd/client/v3"
+
+	"github.com/stele/stele/internal/trace"
 )
 
 // gatherLock is held for the length of a Gather. The master balances nothing meanwhile.
@@ -23,11 +26,13 @@ func (n *Node) Gather(ctx context.Context, match func(group string) bool, fn fun
 		return err
 	}
 	defer unlock()
-	homes := map[string]ID{}
-	n.setGathered(match)
+	if err := n.beginGather(ctx, match); err != nil {
+		return err
+	}
+	homes, started := map[string]ID{}, time.Now()
 	defer func() {
 		n.sendBack(homes)
-		n.setGathered(nil)
+		n.endGather(time.Since(started))
 	}()
 	held, err := n.fetch(ctx, homes)
 	if err != nil {
@@ -50,10 +55,33 @@ func (n *Node) Gather(ctx context.Context, match func(group string) bool, fn fun
 	return fn()
 }
 
-func (n *Node) setGathered(match func(string) bool) {
+func (n *Node) beginGather(ctx context.Context, match func(string) bool) error {
+	n.mu.Lock()
+	pause := time.Until(n.gatherAt)
+	n.mu.Unlock()
+	if pause > 0 {
+		waiting := trace.Begin(ctx, trace.Forward)
+		sleep(ctx, pause)
+		waiting.End()
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.gathered = match
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	n.gathered, n.gatherHeldCalls = match, false
+	return nil
+}
+
+// endGather gives the calls that were held a turn before the next Gather: as
+// long as this one took for the groups' way back, and as long again to run.
+func (n *Node) endGather(took time.Duration) {
+	const longestPause = 5 * time.Second
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.gathered = nil; n.gatherHeldCalls {
+		n.gatherAt = time.Now().Add(min(2*took, longestPause))
+	}
 	n.notify()
 }
 

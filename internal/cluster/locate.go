@@ -47,7 +47,7 @@ type holding struct {
 	// wanted is set once a call has claimed the group, which a restore leaves unclaimed.
 	wanted bool
 	calls  *calls
-	// inherited are the calls on the tablets that this one was split from.
+	// inherited are the calls that have put off a move, or are on a tablet that this one was split from.
 	inherited []*calls
 	used      time.Time
 	retryAt   time.Time // of a move that was put off
@@ -86,6 +86,11 @@ func (h *holding) running() []*calls {
 }
 
 func (h *holding) isPinned() bool { return len(h.running()) > 0 }
+
+// hasLongCalls reports whether a move that can wait would hold new calls in vain.
+func (h *holding) hasLongCalls() bool {
+	return slices.ContainsFunc(h.inherited, func(c *calls) bool { return !c.isOver() })
+}
 
 func (h *holding) revoke() {
 	for _, c := range h.running() {
@@ -172,7 +177,10 @@ func (n *Node) locate(ctx context.Context, group string, least phase) (place Pla
 			return true
 		}
 		if h := n.here[group]; h != nil {
-			if h.phase < least || n.isGathered(group) || n.isLeaseInDoubt() {
+			if n.isGathered(group) {
+				n.gatherHeldCalls = true
+				return false
+			} else if h.phase < least || n.isLeaseInDoubt() {
 				return false
 			}
 			h.calls.count++

@@ -234,3 +234,50 @@ func TestATreeCannotBeMadeInAGroupThatIsArrivingOrLeaving(t *testing.T) {
 	s.crash()
 	r.expect(r.start(), "g", "k", "v")
 }
+
+func TestALongCallPutsOffAMoveOnlyOnce(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.withoutBalancing()
+	from := r.start()
+	r.set(from, "g", "k", "v")
+	pin, to, h := r.pin(from, "g"), r.start(), from.holding("g")
+	moved := make(chan error, 1)
+	go func() { moved <- to.Move(r.ctx, "g", to.id) }()
+	r.eventually("the move is put off", func() bool {
+		from.mu.Lock()
+		defer from.mu.Unlock()
+		putOff := !h.retryAt.IsZero()
+		h.retryAt = time.Time{} // as if the pause had passed
+		return putOff
+	})
+	if due, _ := from.dueToLeave(false); len(due) > 0 {
+		t.Fatal("calls are held again for a move that cannot happen")
+	}
+	r.must(pin.Check())
+	pin.Release()
+	r.must(<-moved)
+}
+
+func TestHeldCallsGetATurnBetweenGathers(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	s := r.start()
+	r.create(s, "t", 1)
+	const took = 200 * time.Millisecond
+	all := func(string) bool { return true }
+	var ended time.Time
+	r.must(s.Gather(r.ctx, all, func() error {
+		impatient, cancel := context.WithTimeout(r.ctx, took)
+		defer cancel()
+		_, _ = s.Locate(impatient, "t0")
+		ended = time.Now()
+		return nil
+	}))
+	r.must(s.Gather(r.ctx, all, func() error {
+		if turn := time.Since(ended); turn < took {
+			t.Errorf("calls had %v", turn)
+		}
+		return nil
+	}))
+}

@@ -67,7 +67,10 @@ type Node struct {
 	// forgotten has the groups that have left, each until the view reaches its last revision here.
 	forgotten map[string]int64
 	gathered  func(group string) bool
-	drains    int // those who wait for pins
+	// gatherHeldCalls is set once a call waits for the Gather. The next then waits until gatherAt.
+	gatherHeldCalls bool
+	gatherAt        time.Time
+	drains          int // those who wait for pins
 	// Vacant groups are looked for at vacancyCheck.
 	vacantTime   time.Duration
 	vacancyCheck time.Time

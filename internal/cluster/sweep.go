@@ -71,7 +71,8 @@ func (s *sweeper) sweep(ctx context.Context) error {
 	oldestPin := slices.Min(append(slices.Collect(maps.Values(v.pins)), v.revision+1))
 	dead, now := map[objectKey]moment{}, time.Now()
 	var deletes errgroup.Group
-	deletes.SetLimit(storeRequests)
+	// Each server writes one segment at a time, so this keeps ahead of them all.
+	deletes.SetLimit(max(storeRequests, 4*len(v.servers)))
 	for _, object := range objects {
 		// While a manifest is unreadable, any file may be needed.
 		if unread != nil && object.Kind != store.LogObject || needs.has(object) {
