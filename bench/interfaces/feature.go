@@ -161,7 +161,11 @@ func (b *bench) measure(ctx context.Context, r row) (_ string, err error) {
 	}
 	entrants := []timing.Entrant{r.entrant(small), r.entrant(large), {Name: "the floor", Call: floor}}
 	if plan.Duration > 0 && !r.via.isCommand() {
-		if _, err := timing.Interleave(ctx, timing.Plan{Callers: 1, Rounds: 1, Duration: plan.Duration}, entrants...); err != nil {
+		warmUp := timing.Plan{Callers: 1, Rounds: 1, Duration: plan.Duration}
+		if r.effect == gets && r.size == 1 && r.itemBytes > 0 {
+			warmUp.Duration *= 8 // the first gets fault in the row cache's table, a huge page each
+		}
+		if _, err := timing.Interleave(ctx, warmUp, entrants[:2]...); err != nil {
 			return "", fmt.Errorf("warming up: %w", err)
 		}
 	}
