@@ -259,11 +259,11 @@ type schema struct {
 func (*schema) String() string { return "families" }
 
 func (s *schema) write(ctx context.Context, c *client) error {
-	// Each change holds the table's calls, so they get a turn between two.
+	// Changes follow each other at once, and must still leave the table's calls a turn.
 	if !s.changing.CompareAndSwap(false, true) {
 		return nil
 	}
-	defer time.AfterFunc(5*time.Second, func() { s.changing.Store(false) })
+	defer s.changing.Store(false)
 	name := fmt.Sprint("added", serial())
 	err := c.admin.CreateColumnFamily(ctx, loadTable, name)
 	if err == nil {
