@@ -17,8 +17,8 @@ const (
 )
 
 const (
-	// programSize is the part of memory that the executable's own pages take.
-	programSize = 24 << 20
+	// programSize is for the executable's own pages, which come to 33 MiB, and for the heap's passing its soft limit.
+	programSize = 42 << 20
 	// maxMemtable bounds the log that is replayed after a crash.
 	maxMemtable = 128 << 20
 	// statisticsShare divides memory to give the part of the heap that keeps decoded column statistics.
@@ -35,13 +35,13 @@ func TuneRuntime(memory int64) {
 	debug.SetGCPercent(gcPercent)
 }
 
-func heapSize(memory int64) int64 { return memory/16*5 + 16<<20 }
+func heapSize(memory int64) int64 { return memory/16*5 + 10<<20 }
 
 func (o Options) forEngine() (lsm.Options, error) {
 	if o.Memory < MinMemory {
 		return lsm.Options{}, fmt.Errorf("%w: memory of %d bytes is below the minimum of %s", lsm.ErrInvalid, o.Memory, humanize.IBytes(MinMemory))
 	}
-	memtable := min(o.Memory/12, maxMemtable)
+	memtable := min((o.Memory-programSize)/12, maxMemtable)
 	spare := o.Memory / 8 // a large request can overfill each memtable by a sixteenth
 	engine := lsm.Options{
 		CacheSize:    o.Memory - heapSize(o.Memory) - 2*memtable - programSize - spare,
