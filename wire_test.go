@@ -72,12 +72,14 @@ func pathOf(method protoreflect.MethodDescriptor) string {
 }
 
 func TestCompatibilityPageIsTrue(t *testing.T) {
-	page, err := os.ReadFile("docs/bigtable-compatibility.md")
-	must(t, err)
-	datastorePage, err := os.ReadFile("docs/datastore-compatibility.md") // it lists only what is offered, with its URL
-	must(t, err)
+	var pages string
+	for _, name := range []string{"datastore-compatibility", "bigtable-compatibility", "tasks"} { // the first lists only what is offered, with its URL
+		page, err := os.ReadFile("docs/" + name + ".md")
+		must(t, err)
+		pages += string(page)
+	}
 	documented := map[string]bool{}
-	for _, section := range strings.Split(string(datastorePage)+string(page), "\n## ")[1:] {
+	for _, section := range strings.Split(pages, "\n## ")[1:] {
 		service, _, _ := strings.Cut(section, "\n")
 		for _, row := range regexp.MustCompile(`(?m)^\| (.*?) \| (yes|no|.(?:GET|POST|DELETE) .*?) \|`).FindAllStringSubmatch(section, -1) {
 			for name := range strings.SplitSeq(strings.ReplaceAll(row[1], "`", ""), ", ") {
