@@ -98,7 +98,7 @@ func TestMemoryIsBounded(t *testing.T) {
 	s.checkPeak("64 slow scans at once")
 
 	const cellSize = 1 << 20
-	cells := min(*loadTimes**memoryMiB, 250)
+	const cells = 250 // so many that they lie in some dozen files
 	table = s.create("wide")
 	together(t, cells, func(column int) error {
 		return table.Apply(t.Context(), "row", setCell(strconv.Itoa(column), valueOf("row", column, cellSize)))

@@ -136,7 +136,7 @@ func (o *output) placeValue(e *base.Entry, table *tableFile) (id base.FileID, fi
 	} else if !o.job.movesValues(file) {
 		return file.id, file.Size, ref, nil
 	}
-	ref.Handle, err = o.values.Copy(file.ValueReader, ref.Handle, o.loader.windowFor(file))
+	ref.Handle, err = o.values.Copy(file.ValueReader, ref.Handle, o.loader.windowFor(file, ref.Handle))
 	return o.valuesFile.id, 0, ref, err
 }
 

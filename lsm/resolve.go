@@ -164,7 +164,7 @@ func (l *valueLoader) load(table *tableFile, stored []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := l.windowFor(file)
+	w := l.windowFor(file, ref.Handle)
 	value, err := file.Load(&l.value, ref.Handle, w)
 	if l.loads > 1 {
 		file.PrefetchAfter(ref.Handle)
@@ -173,8 +173,9 @@ func (l *valueLoader) load(table *tableFile, stored []byte) ([]byte, error) {
 	return value, err
 }
 
-func (l *valueLoader) windowFor(file *valueFile) *sstable.Window {
-	if l.loads++; !file.Direct || l.loads < loadsBeforeScan {
+// windowFor reads a value beyond the read-ahead in the shared window, since every file's would grow to its size.
+func (l *valueLoader) windowFor(file *valueFile, h sstable.Handle) *sstable.Window {
+	if l.loads++; !file.Direct || l.loads < loadsBeforeScan || h.Size > file.ReadAhead {
 		return &l.window
 	}
 	if w := l.windows[file]; w != nil {
