@@ -91,7 +91,7 @@ bench-engine:
 	@go -C bench build -tags '$(BENCH_TAGS)' -o $(TOOLS)/enginebench ./engine
 	@$(TOOLS)/enginebench $(BENCHFLAGS)
 
-# bench-bigtable, bench-cluster, bench-datastore, bench-import, bench-overload and bench-tasks.
+# The other parts of BENCHES.
 bench-%: stele
 	@go -C bench build -o $(TOOLS)/$*bench ./$*
 	@$(TOOLS)/$*bench -stele $(TOOLS)/stele $(BENCHFLAGS)
